@@ -51,22 +51,26 @@ create table batch_commit (
     primary key (generation, partition, first_offset)
 );
 
--- A batch's events, until every vehicle in it has been written. events[i] continues the recent_events of slots[i].
+-- A batch's events, until every vehicle in it has been written. The bytes of events up to ends[i] continue the
+-- recent_events of slots[i], and the slots ascend. A batch is cut into rows that each fit a page.
 create table journal (
     generation integer not null,
     partition integer not null,
     first_offset bigint not null,
+    last_slot integer not null,
     committed_at timestamptz not null default now(),
     slots integer[] not null,
-    events bytea[] not null,
-    primary key (generation, partition, first_offset)
+    ends integer[] not null,
+    events bytea not null,
+    primary key (generation, partition, first_offset, last_slot)
 ) with (
+    toast_tuple_target = 8160,
     autovacuum_vacuum_scale_factor = 0.05,
     toast.autovacuum_vacuum_scale_factor = 0.05,
     toast.autovacuum_vacuum_cost_delay = 0
 );
 -- Compressing what is about to be deleted costs more than it saves.
-alter table journal alter slots set storage external, alter events set storage external;
+alter table journal alter slots set storage external, alter ends set storage external, alter events set storage external;
 
 -- No index may cover a column that an update changes, and pages keep room, so that updates stay on their page.
 -- Each page then holds one dead row until its next update prunes it, which by default would keep vacuum running for ever.
@@ -206,6 +210,7 @@ create table correction (
     primary key (vehicle_id, first_at, id)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
 create index correction_queue on correction (generation, partition, can_wait, id);
+create index correction_begun on correction (vehicle_id) where rewritten_until is not null;
 alter table correction alter events set storage external;
 
 -- The spells that one transaction changed. Appending takes no lock that another partition could want.
@@ -223,8 +228,9 @@ alter table driver_queue alter drivers set storage external, alter vehicles set 
     alter spell_starts set storage external, alter since set storage external, alter until set storage external,
     alter causes set storage external;
 
--- Only ever locked, by the worker whose turn it is.
-create table driver_turn ();
+-- Locked by the worker whose turn it is. Its one row names the last round, so a worker sees whether that was its own.
+create table driver_turn (round bigint not null);
+insert into driver_turn values (0);
 
 create table driver_state (
     driver_id text collate "C" primary key,

@@ -62,11 +62,13 @@ end $$;
 -- The bytes that continue a vehicle's recent_events up to the last commit, or null if its row is current.
 create function journalled(vehicle text) returns bytea language sql stable
 begin atomic
-    select string_agg(j.events[place], ''::bytea order by j.first_offset, place)
+    select string_agg(substr(j.events, before + 1, j.ends[place] - before), ''::bytea order by j.first_offset)
     from vehicle_state s
     join journal j on (j.generation, j.partition) = (s.generation, s.partition) and j.first_offset > s.last_event_seq
-    cross join unnest(array_positions(j.slots, s.slot)) place
-    where s.vehicle_id = vehicle;
+        and j.last_slot >= s.slot
+    cross join lateral (select width_bucket(s.slot, j.slots) as place) binary_search
+    cross join lateral (select coalesce(j.ends[place - 1], 0) as before) previous
+    where s.vehicle_id = vehicle and j.slots[place] = s.slot;
 end;
 
 create view rules_in_force as

@@ -1,13 +1,12 @@
 //! Runs one role, or the migration, as its own process.
 
 use anyhow::Result;
-use tokio_util::sync::CancellationToken;
 use wayfold_api::Api;
 use wayfold_gateway::Gateway;
-use wayfold_service::http::{bind, serve};
+use wayfold_service::http::bind;
 use wayfold_service::kafka::{Topics, ensure_topics};
-use wayfold_service::telemetry::{Telemetry, start_logs};
-use wayfold_service::{Config, Health, block_on, shutdown_on_signal};
+use wayfold_service::telemetry::start_logs;
+use wayfold_service::{Config, block_on, run_role};
 use wayfold_store::{Setup, Store, Topic};
 
 #[derive(Clone, Copy)]
@@ -25,22 +24,14 @@ pub fn run(role: Role, config: &Config) -> Result<()> {
         Role::Worker => "worker",
         Role::Api => "api",
     };
-    let telemetry = Telemetry::start(&config.ops, name)?;
-    block_on(async {
-        let (health, shutdown) = (Health::default(), shutdown_on_signal()?);
-        let ops = bind(config.ops.listen, "ops.listen").await?;
-        tracing::info!(address = %ops.local_addr()?, "metrics and health are served");
-        // Answers to the last moment, so that a role that is finishing its work is not taken for dead.
-        tokio::spawn(serve(ops, telemetry.routes(&health), CancellationToken::new()));
-        match role {
-            Role::Gateway => {
-                let gateway = Gateway::new(config)?;
-                gateway.run(bind(config.gateway.listen, "gateway.listen").await?, &health, shutdown).await
-            }
-            Role::Processor => wayfold_processor::run(config, &health, shutdown).await,
-            Role::Worker => wayfold_worker::run(config, &health, shutdown).await,
-            Role::Api => Api::new(config)?.run(bind(config.api.listen, "api.listen").await?, &health, shutdown).await,
+    run_role(name, &config.ops, async |health, shutdown| match role {
+        Role::Gateway => {
+            let gateway = Gateway::new(config)?;
+            gateway.run(bind(config.gateway.listen, "gateway.listen").await?, health, shutdown).await
         }
+        Role::Processor => wayfold_processor::run(config, health, shutdown).await,
+        Role::Worker => wayfold_worker::run(config, health, shutdown).await,
+        Role::Api => Api::new(config)?.run(bind(config.api.listen, "api.listen").await?, health, shutdown).await,
     })
 }
 

@@ -33,10 +33,11 @@ impl Link {
     /// Shows the processors that events could be taken, so that they can tell a silent vehicle from our own outage.
     pub async fn pulse(&self) {
         loop {
-            let mut shipment = self.publisher.shipment();
-            // A pulse that is lost says just what it should.
-            if self.fault().is_none() && shipment.add_bytes(&self.pulse_topic, None, Some(0), Some(&[])).is_ok() {
-                shipment.confirmed().await.ok();
+            if self.fault().is_none() {
+                let mut shipment = self.publisher.shipment();
+                shipment.add_bytes(&self.pulse_topic, None, Some(0), Some(&[]));
+                // A pulse that is lost says just what it should.
+                shipment.send().await.ok();
             }
             tokio::time::sleep(PULSE_INTERVAL).await;
         }

@@ -87,7 +87,7 @@ impl Gateway {
         let mut shipment = self.kafka.publisher.shipment();
         let mut ship = || self.ship(&sender, format, &body.bytes, &mut shipment);
         let receipt = if body.bytes.len() > QUICK_BODY_BYTES { tokio::task::block_in_place(ship) } else { ship() }?;
-        shipment.confirmed().await.map_err(unpublished)?;
+        shipment.send().await.map_err(unpublished)?;
         METRICS.gateway_events.add(receipt.accepted as u64, &metrics::outcome("accepted"));
         METRICS.gateway_events.add(receipt.rejected.len() as u64, &metrics::outcome("rejected"));
         Ok(Json(receipt).into_response())
@@ -111,11 +111,11 @@ impl Gateway {
         for (index, bytes) in events.into_iter().enumerate() {
             match admission.judge(bytes) {
                 Ok(record) => {
-                    shipment.add_event(record, None).map_err(unpublished)?;
+                    shipment.add_event(record, None);
                     receipt.accepted += 1;
                 }
                 Err(letter) => {
-                    shipment.add_dead_letter(&letter).map_err(unpublished)?;
+                    shipment.add_dead_letter(&letter);
                     receipt.rejected.push(Rejection { index, reason: letter.reason });
                 }
             }

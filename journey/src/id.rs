@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use compact_str::CompactString;
+use lean_string::LeanString;
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 64;
@@ -18,7 +18,7 @@ pub enum IdError {
     Unprintable,
 }
 
-fn checked(text: CompactString) -> Result<CompactString, IdError> {
+fn checked(text: LeanString) -> Result<LeanString, IdError> {
     if text.is_empty() {
         Err(IdError::Empty)
     } else if text.len() > MAX_BYTES {
@@ -35,7 +35,7 @@ fn is_separator(c: char) -> bool {
     c.is_whitespace() || matches!(c, '.' | '-' | '\u{ad}' | '\u{200b}'..='\u{2015}' | '\u{2212}' | '\u{feff}')
 }
 
-fn normalise(raw: &str) -> Result<CompactString, IdError> {
+fn normalise(raw: &str) -> Result<LeanString, IdError> {
     let already_normal = raw.bytes().all(|b| b.is_ascii_digit() || b.is_ascii_uppercase());
     if already_normal && (1..=MAX_BYTES).contains(&raw.len()) {
         return Ok(raw.into());
@@ -45,7 +45,7 @@ fn normalise(raw: &str) -> Result<CompactString, IdError> {
 
 /// A plate in upper case, without spaces, dots and hyphens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct VehicleId(CompactString);
+pub struct VehicleId(LeanString);
 
 impl VehicleId {
     pub fn new(raw: &str) -> Result<Self, IdError> {
@@ -65,7 +65,7 @@ impl fmt::Display for VehicleId {
 
 /// What an event says of the driver: a licence number, or that the card was taken out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Driver(pub(crate) CompactString);
+pub struct Driver(pub(crate) LeanString);
 
 impl Driver {
     /// `None` when the text names nobody, which leaves the current driver as it is.
@@ -88,11 +88,12 @@ impl Driver {
 
 /// The way by which an event reached us. Empty when unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Source(pub(crate) CompactString);
+pub struct Source(pub(crate) LeanString);
 
 impl Source {
     pub fn new(raw: &str) -> Result<Self, IdError> {
-        if raw.is_empty() { Ok(Self::default()) } else { checked(raw.into()).map(Self) }
+        let is_plain = raw.len() <= MAX_BYTES && raw.bytes().all(|b| b.is_ascii_graphic());
+        if is_plain { Ok(Self(raw.into())) } else { checked(raw.into()).map(Self) }
     }
 
     pub fn as_str(&self) -> &str {

@@ -7,17 +7,8 @@ use std::cmp::Ordering;
 
 use crate::change::{difference, net};
 use crate::fold::Verdicts;
-use crate::pack::{Pack, unpack};
-use crate::track::{MIN_TRACK_EVENTS, TrackWriter};
-use crate::{Cause, Change, Event, Fold, FormatError, History, Key, Law, Outcome, Track};
-
-/// How far behind its newest event a vehicle can still merge a late one.
-#[derive(Clone, Copy, Debug)]
-pub struct LookBack {
-    pub seconds: i64,
-    /// Shortens it for a vehicle whose packed events would take more than this.
-    pub max_bytes: usize,
-}
+use crate::recent::Recent;
+use crate::{Cause, Change, Event, Fold, FormatError, History, Key, Law, LookBack, Outcome};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
@@ -50,56 +41,10 @@ pub struct Sealed {
     pub history: History,
 }
 
-/// The recent events, with what it takes to decide on a cut without unpacking them.
-#[derive(Clone, Debug, Default)]
-struct Recent {
-    pack: Pack,
-    marks: Marks,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Marks {
-    count: usize,
-    first_ts: i64,
-    /// The time of the event that completes a track row, once there are that many.
-    full_track_ts: i64,
-}
-
-impl Marks {
-    fn note(&mut self, event: &Event) {
-        self.count += 1;
-        match self.count {
-            1 => self.first_ts = event.ts,
-            MIN_TRACK_EVENTS => self.full_track_ts = event.ts,
-            _ => {}
-        }
-    }
-}
-
-impl Recent {
-    fn fold_in(&mut self, event: Event, fold: &mut Fold, law: &Law, closed: &mut Vec<Outcome>) {
-        let dropped = fold.push(&event, law, closed);
-        self.marks.note(&event);
-        self.pack.push(event, dropped);
-    }
-
-    fn folding(events: impl IntoIterator<Item = Event>, fold: &mut Fold, law: &Law) -> (Self, Vec<Outcome>) {
-        let (mut recent, mut closed) = (Self::default(), Vec::new());
-        events.into_iter().for_each(|event| recent.fold_in(event, fold, law, &mut closed));
-        (recent, closed)
-    }
-
-    fn events(&self) -> Vec<Event> {
-        unpack(self.pack.bytes()).expect("a pack in memory was written or checked by this build")
-    }
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     fold: Fold,
     recent: Recent,
-    /// Encoded, because it is seldom read.
-    base_state: Box<[u8]>,
     sealed_until: Option<i64>,
     /// Since the last seal, oldest first.
     changes: Vec<Change>,
@@ -110,15 +55,9 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn open(snapshot: Snapshot) -> Result<Self, FormatError> {
-        if !snapshot.base_state.is_empty() {
-            Fold::decode(&snapshot.base_state)?;
-        }
-        let (mut pack, mut marks) = (Pack::default(), Marks::default());
-        pack.extend(&snapshot.recent, |event| marks.note(event))?;
         Ok(Self {
             fold: Fold::decode(&snapshot.fold_state)?,
-            recent: Recent { pack, marks },
-            base_state: snapshot.base_state.into(),
+            recent: Recent::open(snapshot.base_state, &snapshot.recent)?,
             sealed_until: snapshot.sealed_until,
             ..Self::default()
         })
@@ -129,7 +68,7 @@ impl Ledger {
     }
 
     pub fn newest_ts(&self) -> Option<i64> {
-        self.recent.pack.last().map(|event| event.ts).or(self.sealed_until)
+        self.recent.newest().map(|event| event.ts).or(self.sealed_until)
     }
 
     /// Whether a violation was raised, closed, withdrawn or judged anew since the last seal.
@@ -138,7 +77,7 @@ impl Ledger {
     }
 
     pub fn newest(&self) -> Option<&Event> {
-        self.recent.pack.last()
+        self.recent.newest()
     }
 
     /// Events up to this time are in tracks.
@@ -154,7 +93,7 @@ impl Ledger {
         if self.sealed_until.is_some_and(|until| event.ts <= until) {
             return Placement::TooLate;
         }
-        match self.recent.pack.last().map(|newest| event.order(newest)) {
+        match self.recent.newest().map(|newest| event.order(newest)) {
             None | Some(Ordering::Greater) => Placement::Next,
             Some(Ordering::Equal) => Placement::Repeat,
             Some(Ordering::Less) => Placement::Late,
@@ -172,16 +111,13 @@ impl Ledger {
     /// The recent events. Between two seals, appending only adds bytes to their end, and those added bytes
     /// are all that a journal needs. A merge rewrites them, so it must be followed by a seal.
     pub fn packed(&self) -> &[u8] {
-        self.recent.pack.bytes()
+        self.recent.packed()
     }
 
     /// Appends again the events whose bytes were added to [`Ledger::packed`] after this ledger was stored.
     pub fn catch_up(&mut self, journalled: &[u8], law: &Law) -> Result<(), FormatError> {
         let (verdicts, mut closed) = (self.fold.verdicts(), Vec::new());
-        self.recent.pack.extend(journalled, |event| {
-            self.fold.push(event, law, &mut closed);
-            self.recent.marks.note(event);
-        })?;
+        self.recent.catch_up(journalled, &mut self.fold, law, &mut closed)?;
         self.note(verdicts, closed);
         Ok(())
     }
@@ -197,8 +133,7 @@ impl Ledger {
 
     /// Rebuilds the fold from the events that it took whole.
     pub fn repair(&mut self, law: &Law) {
-        self.fold = self.base();
-        Recent::folding(self.recent.events(), &mut self.fold, law);
+        self.fold = self.recent.retrace(law);
     }
 
     /// Merges events that are not `TooLate`, and returns how many were new. A panic changes nothing.
@@ -231,13 +166,15 @@ impl Ledger {
     /// A ledger with these recent events after this state, and the results that they leave to be stored.
     pub(crate) fn refolded(&self, mut fold: Fold, events: Vec<Event>, law: &Law) -> (Self, Vec<Outcome>) {
         let base_state = self.sealed_until.map_or(Box::default(), |_| fold.encode().into());
-        let (recent, mut stored) = Recent::folding(events, &mut fold, law);
+        let (recent, mut stored) = Recent::folding(base_state, events, &mut fold, law);
         stored.extend(fold.open_violations().map(Outcome::Violation));
-        (Self { fold, recent, base_state, sealed_until: self.sealed_until, ..Self::default() }, stored)
+        (Self { fold, recent, sealed_until: self.sealed_until, ..Self::default() }, stored)
     }
 
     pub(crate) fn folds_like(&self, other: &Self) -> bool {
-        self.fold == other.fold && self.base_state == other.base_state && self.packed() == other.packed()
+        self.fold == other.fold
+            && self.recent.base_state() == other.recent.base_state()
+            && self.packed() == other.packed()
     }
 
     /// Has the next seal write `history` too.
@@ -259,7 +196,9 @@ impl Ledger {
     /// Hands over everything unstored. If it then fails to be stored, this ledger must be discarded.
     pub fn seal(&mut self, look_back: LookBack, law: &Law) -> Sealed {
         let mut history = self.revision.take().map(|history| *history).unwrap_or_default();
-        history.tracks.extend(self.cut(look_back, law));
+        let tracks = self.recent.cut(look_back, &self.fold, law);
+        self.sealed_until = tracks.last().map(|track| track.last_ts).or(self.sealed_until);
+        history.tracks.extend(tracks);
         let mut changes = std::mem::take(&mut self.changes);
         changes.extend(self.fold.open_violations().map(|violation| Change::Put(Outcome::Violation(violation))));
         history.changes = net(changes);
@@ -268,8 +207,8 @@ impl Ledger {
         Sealed {
             snapshot: Snapshot {
                 fold_state: self.fold.encode(),
-                base_state: self.base_state.to_vec(),
-                recent: self.recent.pack.bytes().to_vec(),
+                base_state: self.recent.base_state().to_vec(),
+                recent: self.recent.packed().to_vec(),
                 sealed_until: self.sealed_until,
             },
             history,
@@ -278,42 +217,6 @@ impl Ledger {
 
     /// The fold before the recent events.
     pub fn base(&self) -> Fold {
-        match self.base_state.is_empty() {
-            true => Fold::default(),
-            false => Fold::decode(&self.base_state).expect("checked when the ledger was opened"),
-        }
-    }
-
-    /// Moves events that have left the look-back to tracks, once they fill a row or their day is over.
-    fn cut(&mut self, look_back: LookBack, law: &Law) -> Vec<Track> {
-        let Some(newest) = self.recent.pack.last() else { return Vec::new() };
-        let Marks { count, first_ts, full_track_ts } = self.recent.marks;
-        let bytes = self.recent.pack.bytes().len();
-        let horizon = newest.ts - look_back.seconds;
-        let day_start = law.zone().midnight_before(horizon);
-        let fills_a_row = count >= MIN_TRACK_EVENTS && full_track_ts < horizon;
-        let too_large = bytes > look_back.max_bytes;
-        if !fills_a_row && !too_large && first_ts >= day_start {
-            return Vec::new();
-        }
-
-        let mut events = self.recent.events();
-        let before = |ts: i64| events.partition_point(|event| event.ts < ts);
-        let (earlier_days, old) = (before(day_start), before(horizon));
-        let mut leaving = if old - earlier_days >= MIN_TRACK_EVENTS { old } else { earlier_days };
-        let fitting = count * look_back.max_bytes / bytes;
-        if count - leaving > fitting {
-            // Makes room for a while. Events of one second stay together, so that a time says where an event is.
-            leaving = before(events[count - fitting * 3 / 4 - 1].ts + 1);
-        }
-        let staying = events.split_off(leaving);
-
-        let mut fold = self.base();
-        let mut writer = TrackWriter::default();
-        writer.fold_in(&events, &mut fold, law, &mut Vec::new());
-        self.sealed_until = events.last().map(|event| event.ts).or(self.sealed_until);
-        self.base_state = fold.encode().into();
-        self.recent = Recent::folding(staying, &mut fold, law).0;
-        writer.finish()
+        self.recent.base()
     }
 }

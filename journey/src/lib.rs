@@ -16,6 +16,7 @@ mod id;
 mod ledger;
 mod outcome;
 mod pack;
+mod recent;
 mod refold;
 mod rules;
 mod timeline;
@@ -30,9 +31,10 @@ pub use excerpt::Excerpt;
 pub use fold::{Fix, Fold, LegEntry, Trace};
 pub use geo::{Position, PositionError};
 pub use id::{Driver, IdError, Source, VehicleId};
-pub use ledger::{Ledger, LookBack, Placement, Sealed, Snapshot};
+pub use ledger::{Ledger, Placement, Sealed, Snapshot};
 pub use outcome::{Key, Label, Offence, Outcome, Period, Slice, Spell, Standing, Stint, Violation, ViolationKind};
 pub use pack::{FormatError, pack, unpack};
+pub use recent::LookBack;
 pub use refold::{Refold, Request, Rewrite};
 pub use rules::{
     ClassHistory, DAY_S, Law, RuleError, RuleSet, SpeedZone, SpeedZones, Terms, UNKNOWN_CLASS, Version, Zone,

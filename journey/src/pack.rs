@@ -3,7 +3,7 @@
 //! `docs/formats.md` gives the layout. The SQL function `unpack_events` reads it too, and a test holds
 //! the two to the same answers.
 
-use compact_str::CompactString;
+use lean_string::LeanString;
 
 use crate::{Driver, DropReason, Event, Position, Source};
 
@@ -22,7 +22,7 @@ const IGNITION_ON: i64 = 1 << 4;
 const DROP_REASON_SHIFT: u32 = 5;
 
 /// Millions of packs stay in memory, so they grow by a few events at a time instead of doubling.
-const GROWTH_BYTES: usize = 128;
+const GROWTH_BYTES: usize = 96;
 const USUAL_EVENT_BYTES: usize = 24;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,8 +76,8 @@ impl Context {
         [self.event.driver.as_ref().map_or("", Driver::as_str), self.event.source.as_str()]
     }
 
-    fn write(&mut self, event: Event, dropped: Option<DropReason>, out: &mut Vec<u8>) {
-        let next = Self { interval: event.ts - self.event.ts, drop_code: dropped.map_or(0, |r| r as u8), event };
+    fn write(&mut self, event: Event, drop_code: u8, out: &mut Vec<u8>) {
+        let next = Self { interval: event.ts - self.event.ts, drop_code, event };
         let mask_at = out.len();
         out.push(0);
         for (bit, (new, old)) in next.numbers().into_iter().zip(self.numbers()).enumerate() {
@@ -139,9 +139,9 @@ fn take_signed(bytes: &mut &[u8]) -> Option<i64> {
     Some(value)
 }
 
-fn take_text(bytes: &mut &[u8]) -> Option<CompactString> {
+fn take_text(bytes: &mut &[u8]) -> Option<LeanString> {
     let length = usize::from(*bytes.split_off_first()?);
-    CompactString::from_utf8(bytes.split_off(..length)?).ok()
+    LeanString::from_utf8(bytes.split_off(..length)?).ok()
 }
 
 /// Packed events that can be added to.
@@ -176,11 +176,38 @@ impl Pack {
     }
 
     pub fn push(&mut self, event: Event, dropped: Option<DropReason>) {
+        self.push_coded(event, dropped.map_or(0, |reason| reason as u8));
+    }
+
+    fn push_coded(&mut self, event: Event, drop_code: u8) {
         self.make_room(USUAL_EVENT_BYTES);
         if self.bytes.is_empty() {
             self.bytes.push(VERSION);
         }
-        self.context.write(event, dropped, &mut self.bytes);
+        self.context.write(event, drop_code, &mut self.bytes);
+    }
+
+    /// Takes the first `count` events out, as a pack of their own.
+    pub fn split_off_front(&mut self, count: usize) -> Vec<u8> {
+        const OURS: &str = "a pack in memory was written or checked by this build";
+        let (mut reader, mut rest) = (Context::default(), &self.bytes[1..]);
+        (0..count).for_each(|_| reader.read(&mut rest).expect(OURS));
+        let (front_bytes, mut back) = (self.bytes.len() - rest.len(), Self::default());
+        back.make_room(rest.len() + 2 * USUAL_EVENT_BYTES);
+        // The first is now written against zeros, which changes the second's interval. The others stay as they are.
+        for _ in 0..2 {
+            if !rest.is_empty() {
+                reader.read(&mut rest).expect(OURS);
+                back.push_coded(reader.event.clone(), reader.drop_code);
+            }
+        }
+        if !rest.is_empty() {
+            back.bytes.extend_from_slice(rest);
+            back.context = self.context.clone();
+        }
+        let mut front = std::mem::replace(self, back).bytes;
+        front.truncate(front_bytes);
+        front
     }
 
     pub fn last(&self) -> Option<&Event> {

@@ -21,8 +21,11 @@ const MAX_ROWS_EACH: i64 = 128;
 const MAX_ROWS: i64 = 1_024;
 /// A partition that always has a batch due still takes a step this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// A step costs as much before its first vehicle as for ten more. So after a small one, the queue may fill for this long.
-const GATHERING: Duration = Duration::from_millis(1500);
+/// A step costs as much before its first vehicle as for ten more. So after a small one the queue may fill for this
+/// long, and longer if the small steps of all partitions would come closer than `SMALL_STEP_SPACING`.
+const GATHERING: Duration = Duration::from_millis(500);
+const LONGEST_GATHERING: Duration = Duration::from_secs(5);
+const SMALL_STEP_SPACING: Duration = Duration::from_millis(75);
 /// A replay queues faster than it is worked off. Beyond this many requests, reading waits.
 const MAX_REPLAY_BACKLOG: i64 = 200_000;
 
@@ -83,7 +86,7 @@ impl Corrections {
             if is_behind {
                 self.adopt(shared, claim, partition).await?;
             } else {
-                self.step(&mut shared.store.lane().await?, claim, partition).await?;
+                self.step(shared, claim, partition).await?;
             }
             self.last_step = Instant::now();
             drop(permit);
@@ -92,10 +95,7 @@ impl Corrections {
 
     pub async fn adopt(&mut self, shared: &Shared, claim: &mut Claim, partition: &mut Partition) -> Result<()> {
         let setup = shared.store.setup().await?;
-        // A restored database is behind what was last heard of it.
-        shared
-            .rule_generation
-            .send_if_modified(|known| std::mem::replace(known, setup.rule_generation) != setup.rule_generation);
+        shared.note_rule_generation(setup.rule_generation);
         let mut lane = shared.store.lane().await?;
         let changes = lane.law_changes(claim, &setup).await?;
         let corrections = block_in_place(|| partition.adopt(&setup.rules, changes));
@@ -104,13 +104,27 @@ impl Corrections {
         Ok(lane.commit(claim, &Commit { corrections, ..Commit::between_batches(claim) }).await?)
     }
 
-    async fn step(&mut self, lane: &mut Lane, claim: &mut Claim, partition: &mut Partition) -> Result<()> {
+    /// Only a step that has emptied the queue takes a place in the spacing: after a full one, there may be more.
+    fn gather(&mut self, shared: &Shared, vehicles: usize) {
+        self.gathers_until = Instant::now() + GATHERING;
+        if vehicles < MAX_VEHICLES as usize {
+            let mut last = shared.last_small_step.lock();
+            *last = self.gathers_until.max(*last + SMALL_STEP_SPACING).min(Instant::now() + LONGEST_GATHERING);
+            self.gathers_until = *last;
+        }
+    }
+
+    async fn step(&mut self, shared: &Shared, claim: &mut Claim, partition: &mut Partition) -> Result<()> {
+        let lane = &mut shared.store.lane().await?;
         let max_vehicles = if self.singly > 0 { 1 } else { MAX_VEHICLES };
         self.singly = self.singly.saturating_sub(1);
         let (held, memory) = (&*claim, &*partition);
         let read = lane
             .transaction(Frame::READ, async |lane| {
                 let waiting = lane.waiting(held, max_vehicles, MAX_LATE_EVENTS).await?;
+                if waiting.is_empty() {
+                    return Ok(Default::default());
+                }
                 let wanted: Vec<_> = waiting.iter().map(|w| (&w.id, w.requests[0].from, reach(&w.requests))).collect();
                 let tracks = lane.tracks(&wanted, held.rules.zone(), (MAX_ROWS_EACH, MAX_ROWS)).await?;
                 let refold = |(waiting, rows): (&Waiting, &Vec<_>)| memory.refold(waiting, rows);
@@ -139,7 +153,7 @@ impl Corrections {
         }
         let leaves_requests = |(w, step): (&Waiting, &Result<Option<Refold>, _>)| matches!(step, Ok(Some(step)) if step.served < w.requests.len() || step.remaining.len() > 1);
         if max_vehicles > 1 && !is_cut_short && !waiting.iter().zip(&steps).any(leaves_requests) {
-            self.gathers_until = Instant::now() + GATHERING;
+            self.gather(shared, waiting.len());
         }
 
         let (mut commit, mut states, mut stored) = (Commit::between_batches(claim), Vec::new(), stored.into_iter());

@@ -68,7 +68,7 @@ enum Position {
 #[derive(Default)]
 struct Inbox {
     position: Position,
-    /// Each with the time at which it was begun.
+    /// Each with the time at which it falls due.
     batches: VecDeque<(Instant, Records)>,
     done: Option<i64>,
 }
@@ -77,9 +77,16 @@ struct Inbox {
 pub(crate) struct BatchRule {
     pub max_records: usize,
     pub wait: Duration,
+    pub first_tick: Instant,
 }
 
 impl BatchRule {
+    /// All partitions go by one clock, so that their batches can share a transaction.
+    fn next_tick(self) -> Instant {
+        let now = Instant::now();
+        now + self.wait - Duration::from_nanos(((now - self.first_tick).as_nanos() % self.wait.as_nanos()) as u64)
+    }
+
     fn is_full(self, (_, records): &(Instant, Records)) -> bool {
         records.index.len() >= self.max_records || records.payloads.len() >= MAX_BATCH_BYTES
     }
@@ -130,8 +137,7 @@ impl Feed {
             match oldest {
                 None => self.filled.notified().await,
                 Some((_, true)) => return,
-                Some((begun, false)) => {
-                    let due = begun + self.rule.wait;
+                Some((due, false)) => {
                     if due <= Instant::now()
                         || tokio::time::timeout_at(due.into(), self.filled.notified()).await.is_err()
                     {
@@ -140,6 +146,11 @@ impl Feed {
                 }
             }
         }
+    }
+
+    /// How many records the oldest batch has so far.
+    pub fn batch_size(&self) -> usize {
+        self.inbox.lock().batches.front().map_or(0, |(_, records)| records.index.len())
     }
 
     /// The oldest batch, which may be empty.
@@ -187,7 +198,7 @@ impl Feed {
         inbox.position = Position::Reading(record.offset + 1);
         let begins = inbox.batches.back().is_none_or(|batch| self.rule.is_full(batch));
         if begins {
-            inbox.batches.push_back((Instant::now(), Records::default()));
+            inbox.batches.push_back((self.rule.next_tick(), Records::default()));
         }
         let batch = inbox.batches.back_mut().expect("one was just made if there was none");
         batch.1.push(record);
@@ -219,7 +230,7 @@ mod tests {
     use super::*;
 
     fn feed() -> Feed {
-        Feed::new(0, BatchRule { max_records: 2, wait: Duration::ZERO })
+        Feed::new(0, BatchRule { max_records: 2, wait: Duration::from_millis(1), first_tick: Instant::now() })
     }
 
     fn offer(feed: &Feed, offsets: &[i64]) {

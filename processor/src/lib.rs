@@ -1,10 +1,11 @@
 //! The processor: Kafka in, PostgreSQL out.
 //!
 //! One thread ([`consume`]) reads the group's partitions into a [`Feed`] each. One task for each partition
-//! (`worker`) claims it, folds batches into its memory (`partition`, which does no I/O) and commits them on a
-//! lane. Only then does the feed learn that the offset may be committed. Between batches, the task works off
+//! (`worker`) claims it, folds batches into its memory (`partition`, which does no I/O) and commits them in a
+//! `convoy` with others. Only then does the feed learn that the offset may be committed. Between batches, the task works off
 //! its `corrections`.
 
+mod convoy;
 mod corrections;
 mod feed;
 mod isolate;
@@ -16,7 +17,7 @@ mod worker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use feed::{Feed, Record, Records};
@@ -28,6 +29,7 @@ use wayfold_service::kafka::Publisher;
 use wayfold_service::{Config, Health};
 use wayfold_store::{Error, Setup, Store};
 
+use crate::convoy::Convoys;
 use crate::offsets::Offsets;
 use crate::partition::{Budget, Policy};
 use crate::pulses::Pulses;
@@ -44,6 +46,9 @@ struct Shared {
     rule_generation: watch::Sender<i32>,
     /// Keeps the other lanes free for live batches.
     correction_lanes: Semaphore,
+    /// The last time that a partition has taken for a small step of corrections.
+    last_small_step: Mutex<Instant>,
+    convoys: Convoys,
     pulses: Arc<Pulses>,
     policy: Policy,
     budget: Mutex<Budget>,
@@ -52,6 +57,13 @@ struct Shared {
     /// For people who look at `partition_owner`.
     owner: String,
     faults: Faults,
+}
+
+impl Shared {
+    /// It may go back, since a restored database is behind what was last heard of it.
+    fn note_rule_generation(&self, newest: i32) {
+        self.rule_generation.send_if_modified(|known| std::mem::replace(known, newest) != newest);
+    }
 }
 
 /// Why a partition is not making progress; under `None`, why none is.
@@ -80,6 +92,8 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
         owner: format!("{host}:{}", std::process::id()),
         rule_generation: watch::Sender::new(setup.rule_generation),
         correction_lanes: Semaphore::new(config.processor.correction_lanes.get().min(config.processor.lanes.get())),
+        last_small_step: Mutex::new(Instant::now()),
+        convoys: Convoys::start(store.clone(), config.processor.batch_events.get()),
         pulses: Pulses::follow(config)?,
         store,
         setup,
@@ -100,10 +114,8 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
 async fn watch_law(shared: &Shared) {
     loop {
         tokio::time::sleep(LAW_POLL).await;
-        if let Ok(Setup { rule_generation, .. }) = shared.store.setup().await {
-            shared
-                .rule_generation
-                .send_if_modified(|known| std::mem::replace(known, rule_generation) != rule_generation);
+        if let Ok(newest) = async { shared.store.lane().await?.rule_generation().await }.await {
+            shared.note_rule_generation(newest);
         }
     }
 }

@@ -58,7 +58,11 @@ pub async fn consume<W: Future<Output = ()> + Send + 'static>(
 ) -> Result<()> {
     let member = Member {
         topic: config.kafka.topic.clone(),
-        rule: BatchRule { max_records: config.processor.batch_events.get(), wait: config.processor.batch_wait },
+        rule: BatchRule {
+            max_records: config.processor.batch_events.get(),
+            wait: config.processor.batch_wait,
+            first_tick: Instant::now(),
+        },
         runtime: Handle::current(),
         work: Box::new(move |feed| Box::pin(work(feed))),
         assigned: Mutex::default(),
@@ -117,7 +121,8 @@ fn poll(consumer: &BaseConsumer<Member>, last_turn: &Mutex<Instant>) -> Result<(
         *last_turn.lock() = turn;
         member.assigned.lock().values_mut().for_each(|assigned| member.serve(consumer, assigned));
         for count in 1.. {
-            match consumer.poll(TURN) {
+            // Without a timeout the client spares itself a look at the clock.
+            match consumer.poll(Duration::ZERO).or_else(|| consumer.poll(TURN)) {
                 Some(Ok(message)) => {
                     if let Some(assigned) = member.assigned.lock().get(&message.partition()) {
                         assigned.feed.offer(&Record {

@@ -15,6 +15,7 @@ use wayfold_service::metrics::{self, METRICS};
 use wayfold_service::now_ms;
 use wayfold_store::{Claim, Commit, DeadLetter, Error, Lane};
 
+use crate::convoy::Place;
 use crate::corrections::Corrections;
 use crate::isolate::isolate;
 use crate::offsets::Start;
@@ -28,6 +29,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const IDLE_TURN: Duration = Duration::from_millis(250);
 /// An idle owner passes the fence this often, and so notices a takeover or a restored database.
 const LEASE_RENEWAL: Duration = Duration::from_secs(5);
+/// Folding a batch up to this size takes less than handing the thread's other tasks over.
+const QUICK_RECORDS: usize = 2_000;
 
 pub async fn own(shared: Arc<Shared>, feed: Arc<Feed>) {
     let mut report = Report { shared: &shared, partition: feed.partition, logged: None };
@@ -109,7 +112,7 @@ struct Owner<'a> {
 
 impl<'a> Owner<'a> {
     async fn claim(shared: &'a Arc<Shared>, feed: &'a Feed) -> Result<Self> {
-        let number = feed.partition;
+        let (number, started) = (feed.partition, Instant::now());
         let mut claim =
             shared.store.lane().await?.claim(&shared.setup, number, &shared.owner, fastrand::i64(..)).await?;
         let (asking, asked_for, cursor, done) = (shared.clone(), claim.clone(), claim.next_offset, feed.done());
@@ -130,6 +133,7 @@ impl<'a> Owner<'a> {
         if claim.rule_generation < setup.rule_generation {
             corrections.adopt(shared, &mut claim, &mut partition).await?;
         }
+        METRICS.processor_claim_duration.record(started.elapsed().as_secs_f64(), &[]);
         tracing::debug!(partition = number, epoch = claim.epoch, cursor, "claimed");
         if start.offset < cursor {
             tracing::info!(partition = number, from = start.offset, cursor, "reading records again");
@@ -163,18 +167,21 @@ impl<'a> Owner<'a> {
             &self.feed.revoked,
         );
         work.await?;
-        let mut lane = self.shared.store.lane().await?;
+        let place = self.shared.convoys.join(self.feed.batch_size()).await;
         let is_last = self.feed.revoked.is_cancelled();
 
         let started = Instant::now();
         let records = self.start.check(self.feed.take())?;
+        let mut plan = || self.partition.plan(&records, now_ms(), &self.shared.budget);
         let Plan { mut commit, forwards, replayed } =
-            block_in_place(|| self.partition.plan(&records, now_ms(), &self.shared.budget));
+            if records.iter().len() > QUICK_RECORDS { block_in_place(plan) } else { plan() };
         commit.warnings.extend(self.silence.judge(self.shared, &mut self.claim, &self.partition));
         let renews = self.last_commit.is_none_or(|at| at.elapsed() >= LEASE_RENEWAL);
         if !commit.is_empty() || renews {
+            // The others must not wait for Kafka.
+            let place = place.filter(|_| commit.dead_letters.is_empty() && forwards.is_empty());
             self.publish(&commit.dead_letters, &forwards).await?;
-            self.commit(&mut lane, &mut commit).await?;
+            commit = self.commit(place, commit).await?;
             self.last_commit = Some(Instant::now());
             self.corrections.note_queued(commit.corrections.len());
         }
@@ -187,7 +194,18 @@ impl<'a> Owner<'a> {
         Ok(!is_last)
     }
 
-    async fn commit(&mut self, lane: &mut Lane, commit: &mut Commit) -> Result<()> {
+    async fn commit(&mut self, place: Option<Place>, commit: Commit) -> Result<Commit> {
+        let (mut commit, committed) = match place {
+            Some(place) => place.commit(&mut self.claim, commit).await?,
+            None => (commit, false),
+        };
+        if !committed {
+            self.commit_alone(&mut self.shared.store.lane().await?, &mut commit).await?;
+        }
+        Ok(commit)
+    }
+
+    async fn commit_alone(&mut self, lane: &mut Lane, commit: &mut Commit) -> Result<()> {
         match lane.commit(&mut self.claim, commit).await {
             Err(Error::Refused(reason)) => {
                 tracing::warn!(partition = self.claim.partition, %reason, "looking for the events that PostgreSQL refuses");
@@ -209,10 +227,10 @@ impl<'a> Owner<'a> {
                 partition: Some(self.claim.partition),
                 offset: *offset,
                 ..letter
-            })?;
+            });
         }
         for forward in forwards {
-            shipment.add_event(&forward.record, Some(forward.partition))?;
+            shipment.add_event(&forward.record, Some(forward.partition));
         }
         if let Some(first) = letters.first() {
             tracing::warn!(
@@ -222,7 +240,7 @@ impl<'a> Owner<'a> {
                 "dead letters"
             );
         }
-        Ok(shipment.confirmed().await?)
+        Ok(shipment.send().await?)
     }
 }
 

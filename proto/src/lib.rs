@@ -28,7 +28,11 @@ pub enum RecordError {
 
 /// The partition that a Java client would choose for this vehicle.
 pub fn partition_of(vehicle: &VehicleId, partitions: i32) -> i32 {
-    (murmur2::murmur2(vehicle.as_str().as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff) as i32 % partitions
+    partition_of_key(vehicle.as_str(), partitions)
+}
+
+pub fn partition_of_key(key: &str, partitions: i32) -> i32 {
+    (murmur2::murmur2(key.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff) as i32 % partitions
 }
 
 /// Serves for any number of records, so that reading or writing one allocates nothing.

@@ -89,7 +89,7 @@ pub struct Processor {
     pub batch_wait: Duration,
     #[serde(with = "humantime_serde")]
     pub look_back: Duration,
-    pub look_back_bytes: usize,
+    pub look_back_events: usize,
     pub state_rows_per_s: u32,
     #[serde(with = "humantime_serde")]
     pub max_state_age: Duration,
@@ -191,7 +191,7 @@ impl Default for Processor {
             batch_events: positive(20_000_usize),
             batch_wait: Duration::from_millis(100),
             look_back: Duration::from_secs(30 * 60),
-            look_back_bytes: 32 * 1024,
+            look_back_events: 10,
             state_rows_per_s: 5_000,
             max_state_age: Duration::from_secs(10 * 60),
             write_through: false,
@@ -276,7 +276,10 @@ impl Config {
             (Duration::from_secs(1)..=DAY).contains(&processor.max_state_age),
             "processor.max_state_age must be between a second and a day"
         );
-        ensure!(processor.batch_wait <= Duration::from_millis(200), "processor.batch_wait must be at most 200ms");
+        ensure!(
+            (Duration::from_millis(1)..=Duration::from_millis(200)).contains(&processor.batch_wait),
+            "processor.batch_wait must be between 1ms and 200ms"
+        );
         Ok(())
     }
 }
@@ -305,7 +308,7 @@ impl Kafka {
 
 impl Processor {
     pub fn look_back(&self) -> LookBack {
-        LookBack { seconds: self.look_back.as_secs().min(u32::MAX.into()) as i64, max_bytes: self.look_back_bytes }
+        LookBack { seconds: self.look_back.as_secs().min(u32::MAX.into()) as i64, events: self.look_back_events }
     }
 }
 

@@ -27,6 +27,23 @@ pub fn block_on<T>(main: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     outcome
 }
 
+/// Runs `role` as this process's whole work, with its telemetry and health routes, until a signal ends it.
+pub fn run_role(
+    name: &str,
+    ops: &config::Ops,
+    role: impl AsyncFnOnce(&Health, CancellationToken) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let telemetry = telemetry::Telemetry::start(ops, name)?;
+    block_on(async {
+        let (health, shutdown) = (Health::default(), shutdown_on_signal()?);
+        let listener = http::bind(ops.listen, "ops.listen").await?;
+        tracing::info!(address = %listener.local_addr()?, "metrics and health are served");
+        // Answers to the last moment, so that a role that is finishing its work is not taken for dead.
+        tokio::spawn(http::serve(listener, telemetry.routes(&health), CancellationToken::new()));
+        role(&health, shutdown).await
+    })
+}
+
 /// A token that is cancelled by SIGINT or SIGTERM.
 pub fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
     let shutdown = CancellationToken::new();

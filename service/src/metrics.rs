@@ -16,6 +16,8 @@ pub struct Metrics {
     pub processor_failures: Counter<u64>,
     pub processor_partitions: UpDownCounter<i64>,
     pub processor_refolds: Counter<u64>,
+    pub processor_claim_duration: Histogram<f64>,
+    pub database_statements: Counter<u64>,
     pub worker_drivers: Counter<u64>,
     pub worker_deliveries: Counter<u64>,
     pub api_requests: Counter<u64>,
@@ -44,6 +46,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             .with_description("Partitions assigned to this processor")
             .build(),
         processor_refolds: counter("wayfold.processor.refolds", "Steps of one vehicle's refold, by outcome"),
+        processor_claim_duration: seconds("wayfold.processor.claim_duration", "Time to claim and load a partition"),
+        database_statements: counter("wayfold.database.statements", "Statements sent, but for a transaction's frame"),
         worker_drivers: counter("wayfold.worker.drivers", "Times that a driver's hours were judged"),
         worker_deliveries: counter("wayfold.worker.deliveries", "Attempts to deliver a notice, by outcome"),
         api_requests: counter("wayfold.api.requests", "API requests, by status"),

@@ -8,7 +8,7 @@ use wayfold_journey::RuleSet;
 use crate::pool::Frame;
 use crate::state::{STORED_COLUMNS, StoredVehicle};
 use crate::values::maybe_seconds_in;
-use crate::{Error, Lane, Result, Setup};
+use crate::{Commit, Error, Lane, Result, Row, Setup};
 
 /// A living owner's transaction ends well within this. One that does not is frozen or cut off.
 const CLAIM: Frame = Frame {
@@ -35,11 +35,12 @@ pub struct Claim {
     pub rules: RuleSet,
 }
 
-pub struct JournalRow<'a> {
-    pub first_offset: i64,
-    pub age_ms: i64,
-    /// A vehicle's slot, and what follows its packed events.
-    pub entries: Vec<(i32, &'a [u8])>,
+impl Claim {
+    /// Call it once the commit has succeeded.
+    pub fn advance(&mut self, commit: &Commit) {
+        self.next_offset = commit.batch.map_or(self.next_offset, |batch| batch.next_offset);
+        self.flushed_offset = commit.flushed_offset;
+    }
 }
 
 impl Lane {
@@ -82,34 +83,23 @@ impl Lane {
 
     pub async fn load_vehicles(&mut self, claim: &Claim) -> Result<Vec<StoredVehicle>> {
         let sql = format!("select {STORED_COLUMNS} from vehicle_state where generation = $1 and partition = $2");
-        self.transaction(Frame::SCAN, async |lane| {
-            let rows = lane.client().query_raw(&sql, [claim.generation, claim.partition]).await?;
-            let mut rows = std::pin::pin!(rows);
-            let mut vehicles = Vec::new();
-            while let Some(row) = rows.try_next().await? {
-                vehicles.push(StoredVehicle::from_row(&row)?);
-            }
-            Ok(vehicles)
-        })
-        .await
+        let mut vehicles = Vec::new();
+        let take = |row: Row| StoredVehicle::from_row(&row).map(|vehicle| vehicles.push(vehicle));
+        self.transaction(Frame::SCAN, async |lane| lane.for_each_row(&sql, claim, take).await).await?;
+        Ok(vehicles)
     }
 
-    /// Shows `take` the partition's journal, oldest first.
-    pub async fn load_journal(
-        &mut self,
+    /// Streams the answer to a statement about the claim's generation and partition.
+    pub(crate) async fn for_each_row(
+        &self,
+        sql: &str,
         claim: &Claim,
-        mut take: impl FnMut(JournalRow<'_>) -> Result<()>,
+        mut take: impl FnMut(Row) -> Result<()>,
     ) -> Result<()> {
-        let sql = "select first_offset, (extract(epoch from now() - committed_at) * 1000)::bigint, slots, events
-                   from journal where generation = $1 and partition = $2 order by first_offset";
-        self.transaction(Frame::SCAN, async |lane| {
-            let mut rows = std::pin::pin!(lane.client().query_raw(sql, [claim.generation, claim.partition]).await?);
-            while let Some(row) = rows.try_next().await? {
-                let entries = row.get::<_, Vec<i32>>(2).into_iter().zip(row.get::<_, Vec<&[u8]>>(3)).collect();
-                take(JournalRow { first_offset: row.get(0), age_ms: row.get(1), entries })?;
-            }
-            Ok(())
-        })
-        .await
+        let mut rows = std::pin::pin!(self.client().query_raw(sql, [claim.generation, claim.partition]).await?);
+        while let Some(row) = rows.try_next().await? {
+            take(row)?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! One batch's transaction: the fence, the journal, and the rows that are due.
+//! The transaction of one or more partitions' batches: the fences, the journal, and the rows that are due.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use wayfold_journey::{History, Key, VehicleId, Zone};
 use crate::pool::Frame;
 use crate::state::write_states;
 use crate::values::time;
-use crate::{Claim, Correction, Error, Lane, Result, Served, VehicleWrite, Warning, columns};
+use crate::{Claim, Correction, Error, Journal, Lane, Result, Served, VehicleWrite, Warning, columns};
 
 #[derive(Debug, Default)]
 pub struct Commit {
@@ -27,6 +27,11 @@ pub struct Commit {
 impl Commit {
     pub fn is_empty(&self) -> bool {
         self.batch.is_none() && self.vehicles.is_empty() && self.corrections.is_empty() && self.warnings.is_empty()
+    }
+
+    /// About how many rows it writes, as a measure of how long it takes.
+    pub fn weight(&self) -> usize {
+        self.vehicles.len() + self.corrections.len() + self.warnings.len()
     }
 
     /// What `claim` may commit without reading any record.
@@ -57,26 +62,8 @@ pub struct Counts {
     pub forwarded: i32,
 }
 
-/// What a batch adds to the packed events of the vehicles that it does not write.
-#[derive(Debug, Default)]
-pub struct Journal {
-    slots: Vec<i32>,
-    ends: Vec<usize>,
-    bytes: Vec<u8>,
-}
-
-impl Journal {
-    pub fn push(&mut self, slot: i32, added: &[u8]) {
-        self.bytes.extend_from_slice(added);
-        self.slots.push(slot);
-        self.ends.push(self.bytes.len());
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = (i32, &[u8])> {
-        let starts = std::iter::once(&0).chain(&self.ends);
-        self.slots.iter().copied().zip(starts.zip(&self.ends).map(|(&start, &end)| &self.bytes[start..end]))
-    }
-}
+/// One partition's share of a transaction.
+pub type Part<'a> = (&'a Claim, &'a Commit);
 
 #[derive(Clone, Debug)]
 pub struct DeadLetter {
@@ -90,29 +77,29 @@ impl Lane {
     /// Commits all of it or none, and moves the claim's cursor. After any error but `Refused`, the claim and
     /// all that was folded under it must be discarded.
     pub async fn commit(&mut self, claim: &mut Claim, commit: &Commit) -> Result<()> {
-        let next_offset = commit.batch.map_or(claim.next_offset, |batch| batch.next_offset);
-        let histories = histories(&commit.vehicles, &commit.rewrites);
-        self.ensure_days(days_of(&histories, claim.rules.zone()), claim.rules.zone()).await?;
-        let held = &*claim;
+        self.commit_in(Frame::WRITE, &[(claim, commit)]).await?;
+        claim.advance(commit);
+        Ok(())
+    }
+
+    /// Commits all parts or none. They must be of one rule generation, and in the order of their partitions.
+    /// An error does not say whose fault it is, so each must then be tried alone; the fence makes that safe.
+    pub async fn commit_together(&mut self, parts: &[Part<'_>]) -> Result<()> {
+        self.commit_in(Frame::SHARED_WRITE, parts).await
+    }
+
+    async fn commit_in(&mut self, frame: Frame, parts: &[Part<'_>]) -> Result<()> {
+        let (histories, zone) = (histories(parts), parts[0].0.rules.zone());
+        self.ensure_days(days_of(&histories, zone), zone).await?;
         let mut write = async |overwrite| {
-            self.transaction(Frame::WRITE, async |lane| {
-                lane.fence(held, commit.batch, commit.flushed_offset).await?;
-                lane.write_journal(held, commit).await?;
-                lane.remove_served(held, &commit.served).await?;
-                lane.write_rows(held, &commit.vehicles, &histories, &commit.corrections, overwrite).await?;
-                lane.write_warnings(&commit.warnings).await?;
-                lane.write_dead_letters(held, &commit.dead_letters).await
-            })
-            .await
+            self.transaction(frame, async |lane| lane.write(parts, &histories, overwrite).await).await
         };
         // Events in their order close only new results, unless a refold of their vehicle is still to come.
         let revises = histories.iter().any(|(_, history)| history.revises);
         match write(revises).await {
-            Err(Error::Exists(_)) if !revises => write(true).await?,
-            written => written?,
+            Err(Error::Exists(_)) if !revises => write(true).await,
+            written => written,
         }
-        (claim.next_offset, claim.flushed_offset) = (next_offset, commit.flushed_offset);
-        Ok(())
     }
 
     /// Tries these rows and rolls back. Gives PostgreSQL's reason if it refuses a value in them.
@@ -122,13 +109,9 @@ impl Lane {
         vehicles: &[VehicleWrite],
         corrections: &[Correction],
     ) -> Result<Option<String>> {
-        let histories = histories(vehicles, &[]);
-        self.ensure_days(days_of(&histories, claim.rules.zone()), claim.rules.zone()).await?;
-        let trial = self.transaction(Frame { end: "rollback", ..Frame::WRITE }, async |lane| {
-            lane.fence(claim, None, claim.flushed_offset).await?;
-            lane.write_rows(claim, vehicles, &histories, corrections, true).await
-        });
-        match trial.await {
+        let trial =
+            Commit { vehicles: vehicles.to_vec(), corrections: corrections.to_vec(), ..Commit::between_batches(claim) };
+        match self.commit_in(Frame { end: "rollback", ..Frame::WRITE }, &[(claim, &trial)]).await {
             Err(Error::Refused(reason)) => Ok(Some(reason)),
             outcome => outcome.map(|()| None),
         }
@@ -145,109 +128,113 @@ impl Lane {
         Ok(())
     }
 
-    /// Locks the partition's row until the transaction ends, provided that it is as the claim left it.
-    async fn fence(&self, claim: &Claim, batch: Option<Batch>, flushed_offset: i64) -> Result<()> {
-        let sql = "update partition_owner
-                   set next_offset = $6, flushed_offset = $7, seen_at = now(),
-                       read_until = coalesce($8, read_until), last_record = coalesce($10, last_record),
-                       rule_generation = $11, silence_judged_until = $12
-                   where generation = $1 and partition = $2 and epoch = $3 and owner_token = $4
-                       and next_offset = $5 and next_offset <= $6 and flushed_offset = $9";
-        let (first, next) = batch.map_or((claim.next_offset, claim.next_offset), |b| (b.first_offset, b.next_offset));
-        let (read_until, last_record) = batch.map(|batch| (time(batch.read_until), batch.last_record)).unzip();
-        let Claim { generation, partition, epoch, token, flushed_offset: flushed_before, .. } = claim;
-        match self
+    async fn write(&self, parts: &[Part<'_>], histories: &[(&VehicleId, &History)], overwrite: bool) -> Result<()> {
+        let Claim { rules, rule_generation, .. } = parts[0].0;
+        self.fence(parts).await?;
+        self.record_batches(parts).await?;
+        self.write_journals(parts).await?;
+        write_states(self, parts).await?;
+        self.write_tracks(*rule_generation, histories).await?;
+        self.write_results(rules, *rule_generation, histories, overwrite).await?;
+        let touches = histories.iter().flat_map(|&(id, history)| history.touches.iter().map(move |touch| (id, touch)));
+        self.queue_drivers(&touches.collect::<Vec<_>>()).await?;
+        self.remove_served(parts).await?;
+        self.queue_corrections(parts).await?;
+        self.write_warnings(&parts.iter().flat_map(|(_, commit)| &commit.warnings).cloned().collect::<Vec<_>>())
+            .await?;
+        self.write_dead_letters(parts).await
+    }
+
+    /// Locks the partitions' rows until the transaction ends, provided that they are as the claims left them.
+    async fn fence(&self, parts: &[Part<'_>]) -> Result<()> {
+        let sql = "update partition_owner o
+                   set next_offset = f.next_offset, flushed_offset = f.flushed_offset, seen_at = now(),
+                       read_until = coalesce(f.read_until, o.read_until), last_record = coalesce(f.last_record, o.last_record),
+                       rule_generation = $14, silence_judged_until = f.silence_judged_until,
+                       corrected_events = corrected_events + f.corrected,
+                       corrected_duplicates = corrected_duplicates + f.duplicates
+                   from unnest($1::int4[], $2::int8[], $3::int8[], $4::int8[], $5::int8[], $6::int8[], $7::int8[],
+                       $8::timestamptz[], $9::int8[], $10::timestamptz[], $11::int8[], $12::int8[])
+                   f (partition, epoch, token, first_offset, next_offset, flushed_before, flushed_offset,
+                      read_until, last_record, silence_judged_until, corrected, duplicates)
+                   where o.generation = $13 and o.partition = f.partition and o.epoch = f.epoch and o.owner_token = f.token
+                       and o.next_offset = f.first_offset and o.next_offset <= f.next_offset
+                       and o.flushed_offset = f.flushed_before";
+        let Claim { generation, rule_generation, .. } = parts[0].0;
+        let passed = self
             .execute(
                 sql,
-                &[
+                columns!(
+                    parts,
+                    |(claim, commit)| [
+                        claim.partition,
+                        claim.epoch,
+                        claim.token,
+                        commit.batch.map_or(claim.next_offset, |batch| batch.first_offset),
+                        commit.batch.map_or(claim.next_offset, |batch| batch.next_offset),
+                        claim.flushed_offset,
+                        commit.flushed_offset,
+                        commit.batch.map(|batch| time(batch.read_until)),
+                        commit.batch.map(|batch| batch.last_record),
+                        claim.silence_judged_until.map(time),
+                        commit.served.new_events,
+                        commit.served.duplicates,
+                    ],
                     generation,
-                    partition,
-                    epoch,
-                    token,
-                    &first,
-                    &next,
-                    &flushed_offset,
-                    &read_until,
-                    flushed_before,
-                    &last_record,
-                    &claim.rule_generation,
-                    &claim.silence_judged_until.map(time),
-                ],
+                    rule_generation
+                ),
             )
-            .await?
-        {
-            1 => Ok(()),
-            _ => Err(Error::Fenced("another owner has claimed the partition, or the database has gone back in time")),
+            .await?;
+        match passed == parts.len() as u64 {
+            true => Ok(()),
+            false => {
+                Err(Error::Fenced("another owner has claimed the partition, or the database has gone back in time"))
+            }
         }
     }
 
-    async fn write_journal(&self, claim: &Claim, Commit { batch, journal, flushed_offset, .. }: &Commit) -> Result<()> {
-        let Claim { generation, partition, epoch, .. } = claim;
-        if let Some(Batch { first_offset, next_offset, counts, .. }) = batch {
-            let sql = "with journalled as (
-                           insert into journal (generation, partition, first_offset, slots, events)
-                           select $1, $2, $3, $11::int4[], $12::bytea[] where cardinality($11::int4[]) > 0
-                       )
-                       insert into batch_commit (generation, partition, first_offset, next_offset, epoch,
-                           merged, duplicates, awaiting_correction, dead_letters, forwarded)
-                       values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
-            // The budget may have chosen every one of these rows after all.
-            let (slots, packs): (Vec<_>, Vec<_>) = journal.entries().filter(|_| flushed_offset < next_offset).unzip();
-            let Counts { merged, duplicates, awaiting_correction: awaiting, dead_letters: dead, forwarded } = counts;
+    async fn record_batches(&self, parts: &[Part<'_>]) -> Result<()> {
+        let batches = each(parts, |commit| commit.batch.as_slice());
+        if !batches.is_empty() {
+            let sql = "insert into batch_commit (partition, epoch, first_offset, next_offset,
+                           merged, duplicates, awaiting_correction, dead_letters, forwarded, generation)
+                       select unnest($1::int4[]), unnest($2::int8[]), unnest($3::int8[]), unnest($4::int8[]),
+                           unnest($5::int4[]), unnest($6::int4[]), unnest($7::int4[]), unnest($8::int4[]),
+                           unnest($9::int4[]), $10::int4";
             self.execute(
                 sql,
-                &[
-                    generation,
-                    partition,
-                    first_offset,
-                    next_offset,
-                    epoch,
-                    merged,
-                    duplicates,
-                    awaiting,
-                    dead,
-                    forwarded,
-                    &slots,
-                    &packs,
-                ],
+                columns!(
+                    batches,
+                    |(claim, batch)| [
+                        claim.partition,
+                        claim.epoch,
+                        batch.first_offset,
+                        batch.next_offset,
+                        batch.counts.merged,
+                        batch.counts.duplicates,
+                        batch.counts.awaiting_correction,
+                        batch.counts.dead_letters,
+                        batch.counts.forwarded,
+                    ],
+                    parts[0].0.generation
+                ),
             )
             .await?;
-        }
-        if *flushed_offset > claim.flushed_offset {
-            let sql = "delete from journal
-                       where generation = $1 and partition = $2 and first_offset >= $3 and first_offset < $4";
-            self.execute(sql, &[generation, partition, &claim.flushed_offset, flushed_offset]).await?;
         }
         Ok(())
     }
 
-    async fn write_rows(
-        &self,
-        claim: &Claim,
-        vehicles: &[VehicleWrite],
-        histories: &[(&VehicleId, &History)],
-        corrections: &[Correction],
-        overwrite: bool,
-    ) -> Result<()> {
-        write_states(self, claim, vehicles).await?;
-        self.write_tracks(claim.rule_generation, histories).await?;
-        self.write_results(&claim.rules, claim.rule_generation, histories, overwrite).await?;
-        let touches = histories.iter().flat_map(|&(id, history)| history.touches.iter().map(move |touch| (id, touch)));
-        self.queue_drivers(&touches.collect::<Vec<_>>()).await?;
-        self.queue_corrections(claim, corrections).await
-    }
-
-    async fn write_dead_letters(&self, claim: &Claim, letters: &[DeadLetter]) -> Result<()> {
+    async fn write_dead_letters(&self, parts: &[Part<'_>]) -> Result<()> {
+        let letters = each(parts, |commit| &commit.dead_letters);
         if !letters.is_empty() {
-            let sql = "insert into dead_letter (kafka_offset, reason, payload, generation, partition)
-                       select unnest($1::int8[]), unnest($2::text[]), unnest($3::bytea[]), $4::int4, $5::int4";
+            let sql = "insert into dead_letter (kafka_offset, reason, payload, partition, generation)
+                       select unnest($1::int8[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::int4[]), $5::int4";
             self.execute(
                 sql,
                 columns!(
                     letters,
-                    |l| [l.offset, l.reason.replace('\0', " "), &l.payload],
-                    claim.generation,
-                    claim.partition
+                    |(claim, l)| [l.offset, l.reason.replace('\0', " "), &l.payload, claim.partition],
+                    parts[0].0.generation
                 ),
             )
             .await?;
@@ -256,15 +243,17 @@ impl Lane {
     }
 }
 
-fn histories<'a>(
-    vehicles: &'a [VehicleWrite],
-    rewrites: &'a [(VehicleId, History)],
-) -> Vec<(&'a VehicleId, &'a History)> {
-    let sealed = vehicles.iter().map(|vehicle| (&vehicle.id, &vehicle.sealed.history));
-    sealed
-        .chain(rewrites.iter().map(|(id, history)| (id, history)))
-        .filter(|(_, history)| !history.is_empty())
-        .collect()
+/// The items that `of` picks from each commit, each with its claim.
+pub(crate) fn each<'a, T>(parts: &[Part<'a>], of: impl Fn(&'a Commit) -> &'a [T]) -> Vec<(&'a Claim, &'a T)> {
+    parts.iter().flat_map(|&(claim, commit)| of(commit).iter().map(move |item| (claim, item))).collect()
+}
+
+fn histories<'a>(parts: &[Part<'a>]) -> Vec<(&'a VehicleId, &'a History)> {
+    let of = |&(_, commit): &Part<'a>| {
+        let sealed = commit.vehicles.iter().map(|vehicle| (&vehicle.id, &vehicle.sealed.history));
+        sealed.chain(commit.rewrites.iter().map(|(id, history)| (id, history)))
+    };
+    parts.iter().flat_map(of).filter(|(_, history)| !history.is_empty()).collect()
 }
 
 /// The days whose table partitions these writes need.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use wayfold_journey::{Cause, Request, VehicleId, pack, unpack};
 
+use crate::commit::{Part, each};
 use crate::values::{maybe_seconds_in, named, seconds_in, time, vehicle};
 use crate::{Claim, Lane, Result, columns};
 
@@ -101,43 +102,29 @@ impl Lane {
         Ok(self.alone(sql, &[&claim.generation, &claim.partition]).await?[0].get(0))
     }
 
-    pub(crate) async fn remove_served(&self, claim: &Claim, served: &Served) -> Result<()> {
-        if !served.rows.is_empty() {
-            let sql = r#"with removed as (
-                             delete from correction c using unnest($1::text[], $2::timestamptz[], $3::int8[]) s (vehicle_id, at, id)
-                             where c.vehicle_id = s.vehicle_id collate "C" and c.first_at = s.at and c.id = s.id
-                         )
-                         update partition_owner
-                         set corrected_events = corrected_events + $4, corrected_duplicates = corrected_duplicates + $5
-                         where generation = $6 and partition = $7 and $4::int8 + $5::int8 > 0"#;
-            self.execute(
-                sql,
-                columns!(
-                    served.rows,
-                    |(id, from, row_id)| [id.as_str(), time(*from), row_id],
-                    served.new_events,
-                    served.duplicates,
-                    claim.generation,
-                    claim.partition
-                ),
-            )
-            .await?;
+    pub(crate) async fn remove_served(&self, parts: &[Part<'_>]) -> Result<()> {
+        let served = each(parts, |commit| &commit.served.rows);
+        if !served.is_empty() {
+            let sql = r#"delete from correction c using unnest($1::text[], $2::timestamptz[], $3::int8[]) s (vehicle_id, at, id)
+                         where c.vehicle_id = s.vehicle_id collate "C" and c.first_at = s.at and c.id = s.id"#;
+            self.execute(sql, columns!(served, |(_, (id, from, row_id))| [id.as_str(), time(*from), row_id])).await?;
         }
         Ok(())
     }
 
-    pub(crate) async fn queue_corrections(&self, claim: &Claim, corrections: &[Correction]) -> Result<()> {
+    pub(crate) async fn queue_corrections(&self, parts: &[Part<'_>]) -> Result<()> {
+        let corrections = each(parts, |commit| &commit.corrections);
         if !corrections.is_empty() {
             let sql = "insert into correction (vehicle_id, cause, can_wait, first_at, last_at, rewritten_until,
-                           event_count, events, generation, partition)
+                           event_count, events, partition, generation)
                        select unnest($1::text[]), unnest($2::text[]), unnest($3::bool[]), unnest($4::timestamptz[]),
                            unnest($5::timestamptz[]), unnest($6::timestamptz[]), unnest($7::int4[]), unnest($8::bytea[]),
-                           $9::int4, $10::int4";
+                           unnest($9::int4[]), $10::int4";
             self.execute(
                 sql,
                 columns!(
                     corrections,
-                    |Correction { id, request }| [
+                    |(claim, Correction { id, request })| [
                         id.as_str(),
                         request.cause.name(),
                         // A refold that has begun leaves its vehicle half old and half new.
@@ -147,9 +134,9 @@ impl Lane {
                         request.rewritten_until.map(time),
                         request.events.len() as i32,
                         pack(&request.events),
+                        claim.partition,
                     ],
-                    claim.generation,
-                    claim.partition
+                    parts[0].0.generation
                 ),
             )
             .await?;

@@ -91,6 +91,12 @@ impl Lane {
         Ok(touches)
     }
 
+    /// Names this round, and gives the name of the last one that committed. Must run in a [`Frame::JUDGE`].
+    pub async fn begin_round(&self, round: i64) -> Result<i64> {
+        let sql = "update driver_turn set round = $1 returning (select round from driver_turn)";
+        Ok(self.query(sql, &[&round]).await?[0].get(0))
+    }
+
     /// One for each, blank for a driver who is new.
     pub async fn driver_states(&self, drivers: &[&Driver]) -> Result<Vec<DriverState>> {
         let sql = r#"select n, d.* from unnest($1::text[]) with ordinality w (id, n)

@@ -56,6 +56,11 @@ pub(crate) async fn insert_rule_set(lane: &Lane, generation: i32, rules: &RuleSe
 }
 
 impl Lane {
+    /// Of the newest change to rules, zones or classes.
+    pub async fn rule_generation(&mut self) -> Result<i32> {
+        Ok(self.alone("select coalesce(max(generation), 0) from law_change", &[]).await?[0].get(0))
+    }
+
     /// Run it inside a transaction with one snapshot, or under the lock of [`Frame::LAW`].
     pub async fn newest_law(&self) -> Result<(i32, RuleSet)> {
         let sql = "select (select max(generation) from law_change), r.generation, r.made_at, z.generation, z.made_at

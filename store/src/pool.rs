@@ -8,7 +8,8 @@ use deadpool_postgres::{Manager, Object, Pool, PoolError, Runtime};
 use parking_lot::Mutex;
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{NoTls, Row};
+use tokio_postgres::{NoTls, Row, Statement};
+use wayfold_service::metrics::METRICS;
 
 use crate::law::LawCache;
 use crate::{Error, Result};
@@ -74,15 +75,20 @@ pub struct Frame {
     pub(crate) timeout: Duration,
 }
 
-impl Frame {
-    /// Statements are joined to arrays of unknown length, for which only an index is ever the right plan.
-    pub const WRITE: Self = Self {
-        begin: "begin isolation level read committed; set local statement_timeout = '60s'; set local jit = off;
-                set local idle_in_transaction_session_timeout = '30s'; set local enable_seqscan = off;
-                set local enable_hashjoin = off; set local enable_mergejoin = off",
-        end: "commit",
-        timeout: Duration::from_secs(60),
+/// Statements are joined to arrays of unknown length, for which only an index is ever the right plan.
+macro_rules! begin_write {
+    () => {
+        "begin isolation level read committed; set local statement_timeout = '60s'; set local jit = off;
+         set local idle_in_transaction_session_timeout = '30s'; set local enable_seqscan = off;
+         set local enable_hashjoin = off; set local enable_mergejoin = off"
     };
+}
+
+impl Frame {
+    pub const WRITE: Self = Self { begin: begin_write!(), end: "commit", timeout: Duration::from_secs(60) };
+    /// A lock that one partition waits for must not hold up the others.
+    pub(crate) const SHARED_WRITE: Self =
+        Self { begin: concat!(begin_write!(), "; set local lock_timeout = '2s'"), ..Self::WRITE };
     /// Only a plain index scan marks the dead entries of a queue, so that the next can pass over them.
     pub const READ: Self = Self {
         begin: "begin isolation level repeatable read read only; set local statement_timeout = '10s';
@@ -121,12 +127,17 @@ impl Lane {
         self.mid_transaction = true;
     }
 
+    async fn statement(&self, sql: &str) -> Result<Statement> {
+        METRICS.database_statements.add(1, &[]);
+        Ok(self.client().prepare_cached(sql).await?)
+    }
+
     pub async fn query(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>> {
-        Ok(self.client().query(&self.client().prepare_cached(sql).await?, parameters).await?)
+        Ok(self.client().query(&self.statement(sql).await?, parameters).await?)
     }
 
     pub async fn execute(&self, sql: &str, parameters: Parameters<'_>) -> Result<u64> {
-        Ok(self.client().execute(&self.client().prepare_cached(sql).await?, parameters).await?)
+        Ok(self.client().execute(&self.statement(sql).await?, parameters).await?)
     }
 
     /// Runs one statement, in bounded time.

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use tokio_postgres::Row;
 use wayfold_journey::{Driver, Fix, Label, Law, Ledger, LookBack, Period, Sealed, Slice, Snapshot, Spell, VehicleId};
 
+use crate::commit::{Part, each};
 use crate::values::{seconds, time, vehicle};
 use crate::{Claim, Error, Lane, Result, columns};
 
@@ -102,10 +103,11 @@ macro_rules! rows {
                 unnest($13::timestamptz[]), unnest($14::timestamptz[]), unnest($15::text[]),
                 unnest($16::timestamptz[]), unnest($17::timestamptz[]), unnest($18::int8[]),
                 date 'epoch' + unnest($19::int4[]), unnest($20::int8[]), unnest($21::int8[]),
-                unnest($22::timestamptz[]), unnest($23::bytea[]), unnest($24::bytea[]), unnest($25::bytea[])
+                unnest($22::timestamptz[]), unnest($23::bytea[]), unnest($24::bytea[]), unnest($25::bytea[]),
+                unnest($26::int4[])
              ) v (vehicle_id, slot, ",
             written!(),
-            ")"
+            ", partition)"
         )
     };
 }
@@ -113,7 +115,7 @@ macro_rules! rows {
 const INSERT: &str = concat!(
     "insert into vehicle_state (vehicle_id, slot, ",
     written!(),
-    ", generation, partition, rule_generation) select v.*, $26::int4, $27::int4, $28::int4 from ",
+    ", partition, generation, rule_generation) select v.*, $27::int4, $28::int4 from ",
     rows!(),
     " on conflict do nothing"
 );
@@ -127,12 +129,14 @@ const UPDATE: &str = concat!(
           v.sealed_until, v.fold_state, v.base_state, v.recent_events) from ",
     rows!(),
     // `is true` hides the primary key from the planner.
-    " where s.generation = $26 and s.partition = $27 and s.slot = v.slot and (s.vehicle_id = v.vehicle_id) is true
+    " where s.generation = $27 and s.partition = v.partition and s.slot = v.slot and (s.vehicle_id = v.vehicle_id) is true
         and s.version = v.version - 1 and s.last_event_seq <= v.last_event_seq"
 );
 
-pub(crate) async fn write_states(lane: &Lane, claim: &Claim, vehicles: &[VehicleWrite]) -> Result<()> {
-    let (new, known): (Vec<_>, Vec<_>) = vehicles.iter().partition(|vehicle| vehicle.version == 1);
+pub(crate) async fn write_states(lane: &Lane, parts: &[Part<'_>]) -> Result<()> {
+    let Claim { generation, rule_generation, .. } = parts[0].0;
+    let vehicles = each(parts, |commit| &commit.vehicles);
+    let (new, known): (Vec<_>, Vec<_>) = vehicles.into_iter().partition(|(_, vehicle)| vehicle.version == 1);
     for (sql, rows) in [(INSERT, new), (UPDATE, known)] {
         if rows.is_empty() {
             continue;
@@ -142,7 +146,7 @@ pub(crate) async fn write_states(lane: &Lane, claim: &Claim, vehicles: &[Vehicle
                 sql,
                 columns!(
                     rows,
-                    |v| [
+                    |(claim, v)| [
                         v.id.as_str(),
                         v.slot,
                         v.last_event_seq,
@@ -168,10 +172,10 @@ pub(crate) async fn write_states(lane: &Lane, claim: &Claim, vehicles: &[Vehicle
                         v.sealed.snapshot.fold_state.as_slice(),
                         v.sealed.snapshot.base_state.as_slice(),
                         v.sealed.snapshot.recent.as_slice(),
+                        claim.partition,
                     ],
-                    claim.generation,
-                    claim.partition,
-                    claim.rule_generation,
+                    generation,
+                    rule_generation,
                 ),
             )
             .await?;

@@ -63,7 +63,9 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
     let watched = Arc::downgrade(&relay);
     health.dead_when(move || watched.upgrade()?.publisher.fatal_error());
     tracing::info!("the worker is running");
-    let judging = faults.repeat("drivers", || drivers::judge_next(&store, config.warnings));
+    let memory = tokio::sync::Mutex::default();
+    let round = || async { drivers::judge_next(&store, &mut *memory.lock().await, config.warnings).await };
+    let judging = faults.repeat("drivers", round);
     tokio::join!(shutdown.run_until_cancelled(judging), relay.run(&shutdown));
     Ok(())
 }

@@ -109,14 +109,9 @@ impl Relay {
         }
         let mut shipment = self.publisher.shipment();
         for message in &messages {
-            shipment.add_bytes(
-                topic,
-                Some(&message.subject),
-                partition,
-                message.payload.as_deref().map(str::as_bytes),
-            )?;
+            shipment.add_bytes(topic, Some(&message.subject), partition, message.payload.as_deref().map(str::as_bytes));
         }
-        shipment.confirmed().await?;
+        shipment.send().await?;
         let ids: Vec<_> = messages.iter().map(|message| message.id).collect();
         self.store.lane().await?.delivered(receiver, &ids).await?;
         METRICS.worker_deliveries.add(ids.len() as u64, &metrics::outcome("delivered"));

@@ -75,7 +75,7 @@ async fn a_second_processor_joins_and_leaves() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_owner_freezes_inside_a_transaction_and_wakes_after_the_takeover() {
     let (world, frozen, load) = under_load(&[BEHIND[0], ("PROCESSOR__LANES", "2")]).await;
-    // Both lanes stop at this lock, past the fence. The other two partitions have batches waiting.
+    // Both lanes stop at this lock, past the fence.
     let blocker = world.session().await;
     blocker.batch_execute("begin; lock table batch_commit").await.unwrap();
     world

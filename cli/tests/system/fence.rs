@@ -39,7 +39,7 @@ async fn only_the_newest_owner_commits_and_only_at_the_cursor() {
     let mut vehicle = StoredVehicle::new(VehicleId::new("A").unwrap(), 0);
     vehicle.ledger.append(driving("A", 1_800_000_000, 0).1, &law);
     let with = |vehicle: &mut StoredVehicle, seq, first, next| Commit {
-        vehicles: vec![vehicle.seal(seq, LookBack { seconds: 1800, max_bytes: 1 << 15 }, &law)],
+        vehicles: vec![vehicle.seal(seq, LookBack { seconds: 1800, events: 10 }, &law)],
         ..batch(first, next)
     };
     let mut never_stored = vehicle.clone();
@@ -68,7 +68,7 @@ async fn a_live_result_takes_the_place_of_a_stale_one_with_its_key() {
     let stale = "select ensure_day('2027-01-15', '2027-01-15T00:00+07');
                  insert into closed_period values ('A', 'epoch', to_timestamp(1800000360), 'unknown')";
     servers.sql(stale).await;
-    let write = vehicle.seal(9, LookBack { seconds: 1800, max_bytes: 1 << 15 }, &law);
+    let write = vehicle.seal(9, LookBack { seconds: 1800, events: 10 }, &law);
     lane.commit(&mut owner, &Commit { vehicles: vec![write], ..batch(0, 10) }).await.unwrap();
     assert_eq!(servers.sql("select kind, (select count(*) from batch_commit) from closed_period").await, "drive|1");
 }

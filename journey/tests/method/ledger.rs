@@ -10,6 +10,7 @@ use crate::trip::{HOUR, T0, Trip, built_in};
 
 #[test]
 fn late_and_repeated_events_give_the_plain_folds_results() {
+    const LOOK_BACK: LookBack = LookBack { seconds: 1800, events: usize::MAX };
     let mut revisions = 0;
     for seed in 0..60 {
         let mut rng = Rng::with_seed(seed);
@@ -61,6 +62,10 @@ fn a_track_row_is_of_one_day_and_starts_from_the_state_before_it() {
     for batch in Vehicle::new(1, 1, T0, 60).events_until(T0 + 50 * HOUR).chunks(10) {
         batch.iter().for_each(|event| ledger.append(event.clone(), &law));
         stored.write(&mut ledger, LOOK_BACK, &law);
+        // A stored ledger does not say where its rows end.
+        if batch[0].ts / 600 % 3 == 0 {
+            ledger = Ledger::open(stored.snapshot.clone()).unwrap();
+        }
     }
     let mut fold = Fold::default();
     for pair in Vec::from_iter(stored.tracks.values()).windows(2) {
@@ -68,7 +73,7 @@ fn a_track_row_is_of_one_day_and_starts_from_the_state_before_it() {
         assert_eq!(Fold::decode(&track.start_state).unwrap(), fold);
         assert!(track.start_state.len() < 256, "the state grows");
         assert_eq!(law.zone().day_of(track.last_ts), day);
-        assert!(track.count >= 64 || law.zone().day_of(pair[1].first_ts) > day);
+        assert!(track.count == 64 || law.zone().day_of(pair[1].first_ts) > day);
         unpack(&track.events).unwrap().iter().for_each(|event| _ = fold.push(event, &law, &mut Vec::new()));
     }
     assert!(stored.tracks.len() > 30);
@@ -77,12 +82,11 @@ fn a_track_row_is_of_one_day_and_starts_from_the_state_before_it() {
 #[test]
 fn a_flooding_vehicle_stays_within_its_bytes_even_in_one_second() {
     let law = built_in("vn").unregistered_law();
-    let tight = LookBack { max_bytes: 512, ..LOOK_BACK };
     for seconds in [0, 1] {
-        let events = Trip::parked().steps(2000, seconds, 3.0, 10.0).events;
+        let events = Trip::parked().steps(30_000, seconds, 3.0, 10.0).events;
         let (mut ledger, mut stored) = (Ledger::default(), Stored::default());
         ledger.merge(events.clone(), &law);
-        stored.write(&mut ledger, tight, &law);
+        stored.write(&mut ledger, LOOK_BACK, &law);
         assert!(stored.snapshot.recent.len() <= 512);
         assert!(stored.events() == events);
         assert_eq!(Ledger::open(stored.snapshot).unwrap().place(&events[0]), Placement::TooLate);

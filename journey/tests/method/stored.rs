@@ -10,7 +10,7 @@ use wayfold_simulator::{Habit, Vehicle};
 
 use crate::trip::T0;
 
-pub const LOOK_BACK: LookBack = LookBack { seconds: 1800, max_bytes: 32 * 1024 };
+pub const LOOK_BACK: LookBack = LookBack { seconds: 1800, events: 10 };
 
 #[derive(Default)]
 pub struct Stored {

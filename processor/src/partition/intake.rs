@@ -6,11 +6,13 @@ use wayfold_journey::{Cause, Event, Placement, Request, VehicleId, admit};
 use wayfold_proto::{partition_of, v1};
 use wayfold_store::{Batch, Correction, Counts, DeadLetter, StoredVehicle};
 
-use super::{Forward, Partition, Plan, Vehicle};
+use super::{Forward, PREFETCH_DISTANCE, Partition, Plan, Vehicle};
 use crate::{Record, Records};
 
-/// An admitted event, and the place of its vehicle.
+/// An admitted event.
 struct Arrival<'a> {
+    id: VehicleId,
+    /// Of its vehicle, once that has been located.
     place: u32,
     event: Event,
     record: Record<'a>,
@@ -31,19 +33,21 @@ impl Partition {
         let first_offset = self.cursor;
         let (plan, counts, uncounted, scratch) = Default::default();
         let mut intake = Intake { partition: self, now_ms, plan, counts, uncounted, scratch };
-        // Tight loops instead of one: the vehicles far exceed the CPU's caches, and this way the waits for memory
-        // overlap. The third only fetches the ends of the packs.
-        let read: Vec<_> = records.iter().filter_map(|record| intake.admit(record)).collect();
-        let mut arrivals: Vec<_> = read.into_iter().filter_map(|read| intake.locate(read)).collect();
-        arrivals.sort_by_cached_key(|arrival| arrival.place);
-        for arrival in &arrivals {
-            std::hint::black_box(
-                intake.partition.vehicles[arrival.place as usize].state.ledger.packed().last().copied(),
-            );
-        }
-        for same in arrivals
-            .chunk_by(|a, b| a.place == b.place && (a.record.offset < first_offset) == (b.record.offset < first_offset))
-        {
+        let mut read = Vec::with_capacity(records.iter().len());
+        read.extend(records.iter().filter_map(|record| intake.admit(record)));
+        // A tight loop of its own, so that the waits for memory overlap.
+        read.iter().for_each(|arrival| intake.partition.vehicles.prefetch_id(&arrival.id));
+        read.retain_mut(|arrival| intake.locate(arrival));
+        let mut order: Vec<_> = read.iter().zip(0..).map(|(a, index)| u64::from(a.place) << 32 | index).collect();
+        order.sort_unstable();
+        let arrivals: Vec<_> = order.iter().map(|&key| &read[key as u32 as usize]).collect();
+        let is_new = |arrival: &Arrival<'_>| arrival.record.offset >= first_offset;
+        let mut turn = 0;
+        for same in arrivals.chunk_by(|a, b| a.place == b.place && is_new(a) == is_new(b)) {
+            turn += same.len();
+            let (vehicles, ahead) = (&intake.partition.vehicles, |by: usize| arrivals.get(turn + by));
+            ahead(PREFETCH_DISTANCE).inspect(|arrival| vehicles.prefetch(arrival.place));
+            ahead(PREFETCH_DISTANCE / 2).inspect(|arrival| vehicles.prefetch_end_of_pack(arrival.place));
             intake.fold(same);
         }
 
@@ -68,19 +72,20 @@ impl Intake<'_> {
         if self.is_replayed(record) { &mut self.uncounted } else { &mut self.counts }
     }
 
-    fn admit<'r>(&mut self, record: Record<'r>) -> Option<(VehicleId, Event, Record<'r>)> {
+    fn admit<'r>(&mut self, record: Record<'r>) -> Option<Arrival<'r>> {
         self.plan.replayed += usize::from(self.is_replayed(&record));
         let (id, event) = self.read(&record).map_err(|reason| self.refuse(&record, reason)).ok()?;
-        Some((id, event, record))
+        Some(Arrival { id, place: 0, event, record })
     }
 
     /// Takes one vehicle's arrivals, all new or all replayed. The late ones wait for the end, so that a backlog
     /// costs one merge and not one for each event.
-    fn fold(&mut self, arrivals: &[Arrival<'_>]) {
-        let Arrival { place, record: first, .. } = &arrivals[0];
+    fn fold(&mut self, arrivals: &[&Arrival<'_>]) {
+        let Arrival { place, record: first, .. } = arrivals[0];
         let packed_before = self.partition.vehicles[*place as usize].state.ledger.packed().len();
         let (mut appended, mut late, mut too_late) = (0, Vec::new(), Vec::new());
-        for arrival @ Arrival { event, record, .. } in arrivals {
+        for &arrival in arrivals {
+            let Arrival { event, record, .. } = arrival;
             let Vehicle { state: StoredVehicle { ledger, .. }, law, heard_at, .. } =
                 &mut self.partition.vehicles[*place as usize];
             *heard_at = event.received_at.max(*heard_at);
@@ -132,21 +137,20 @@ impl Intake<'_> {
         Ok((id, event))
     }
 
-    /// `None` if the vehicle belongs to another partition, whose owner alone may write it.
-    fn locate<'r>(&mut self, (id, event, record): (VehicleId, Event, Record<'r>)) -> Option<Arrival<'r>> {
-        if let Some(&place) = self.partition.places.get(&id) {
-            return Some(Arrival { place, event, record });
+    /// Finds its place. False if the vehicle belongs to another partition, whose owner alone may write it.
+    fn locate(&mut self, Arrival { id, place, event, record }: &mut Arrival<'_>) -> bool {
+        if let Some(known) = self.partition.vehicles.place_of(id) {
+            *place = known;
+            return true;
         }
-        let partition = partition_of(&id, self.partition.policy.partitions);
+        let partition = partition_of(id, self.partition.policy.partitions);
         if partition == self.partition.number {
-            let place = self.partition.add(StoredVehicle::new(id, self.partition.next_slot));
-            return Some(Arrival { place, event, record });
-        }
-        if !self.is_replayed(&record) {
+            *place = self.partition.add(StoredVehicle::new(id.clone(), self.partition.next_slot));
+        } else if !self.is_replayed(record) {
             self.counts.forwarded += 1;
-            self.plan.forwards.push(Forward { partition, record: v1::Event::of(&id, &event) });
+            self.plan.forwards.push(Forward { partition, record: v1::Event::of(id, event) });
         }
-        None
+        partition == self.partition.number
     }
 
     /// Returns how many of the events were new.

@@ -21,7 +21,7 @@ impl Partition {
         }
         for (id, span, classes) in changes.classes {
             let law = rules.law_of(&classes);
-            match self.places.get(&id).map(|&place| &mut self.vehicles[place as usize]) {
+            match self.vehicles.place_of(&id).map(|place| &mut self.vehicles[place as usize]) {
                 Some(vehicle) => {
                     vehicle.law = law;
                     corrections.extend(recompute(vehicle, Cause::ClassChange, span));

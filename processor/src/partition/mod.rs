@@ -7,6 +7,7 @@ mod recovery;
 mod refold;
 #[cfg(test)]
 mod tests;
+mod vehicles;
 mod warn;
 
 use std::collections::VecDeque;
@@ -24,7 +25,11 @@ use wayfold_service::Config;
 use wayfold_service::config::Warnings;
 use wayfold_store::{Commit, Setup, StoredVehicle, VehicleWrite};
 
+use self::vehicles::Vehicles;
 use crate::Records;
+
+/// So many vehicles before its turn, one is asked of memory; at half that, what it points to.
+const PREFETCH_DISTANCE: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -95,8 +100,8 @@ pub struct Partition {
     expected: HashMap<VehicleId, Law>,
     number: i32,
     cursor: i64,
-    vehicles: Vec<Vehicle>,
-    places: HashMap<VehicleId, u32>,
+    /// In the order of their slots.
+    vehicles: Vehicles,
     next_slot: i32,
     /// Oldest first.
     queue: VecDeque<Unwritten>,
@@ -111,7 +116,12 @@ impl Partition {
         self.choose_due(now_ms, budget);
         let mut due = std::mem::take(&mut self.due);
         due.sort_unstable();
-        plan.commit.vehicles = due.into_iter().map(|place| self.write(place)).collect();
+        plan.commit.vehicles.reserve(due.len());
+        for (turn, &place) in due.iter().enumerate() {
+            due.get(turn + PREFETCH_DISTANCE).inspect(|&&ahead| self.vehicles.prefetch(ahead));
+            due.get(turn + PREFETCH_DISTANCE / 2).inspect(|&&ahead| self.vehicles.prefetch_pack(ahead));
+            plan.commit.vehicles.push(self.write(place));
+        }
         plan.commit.flushed_offset = self.oldest_unwritten().map_or(self.cursor, |oldest| oldest.from);
         plan
     }
@@ -122,7 +132,7 @@ impl Partition {
 
     /// A copy of `vehicle` with more events, and what that would write.
     pub fn trial(&self, vehicle: &StoredVehicle, events: &[Event]) -> (StoredVehicle, VehicleWrite) {
-        let (mut grown, law) = (vehicle.clone(), &self.vehicles[self.places[&vehicle.id] as usize].law);
+        let (mut grown, law) = (vehicle.clone(), &self.vehicles[self.place_of(&vehicle.id) as usize].law);
         grown.ledger.merge(events.to_vec(), law);
         let write = grown.clone().seal(self.cursor - 1, self.policy.look_back, law);
         (grown, write)
@@ -130,19 +140,20 @@ impl Partition {
 
     /// Puts `state` in the place of a vehicle whose write was refused, and gives the write to try instead.
     pub fn replace(&mut self, state: StoredVehicle) -> Option<VehicleWrite> {
-        let place = self.places[&state.id];
+        let place = self.place_of(&state.id);
         let has_events = state.ledger.newest_ts().is_some();
         self.vehicles[place as usize] = self.policy.vehicle(state, self.vehicles[place as usize].law.clone());
         has_events.then(|| self.write(place))
     }
 
+    fn place_of(&self, known: &VehicleId) -> u32 {
+        self.vehicles.place_of(known).expect("it came from this partition")
+    }
+
     fn add(&mut self, state: StoredVehicle) -> u32 {
-        let place = self.vehicles.len() as u32;
         self.next_slot = self.next_slot.max(state.slot + 1);
-        self.places.insert(state.id.clone(), place);
         let law = self.expected.remove(&state.id).unwrap_or_else(|| self.rules.unregistered_law());
-        self.vehicles.push(self.policy.vehicle(state, law));
-        place
+        self.vehicles.push(self.policy.vehicle(state, law))
     }
 
     fn write(&mut self, place: u32) -> VehicleWrite {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use wayfold_journey::{ClassHistory, RuleSet, VehicleId};
 use wayfold_store::{Error, JournalRow, Result, StoredVehicle};
 
-use super::{Partition, Policy, Vehicle};
+use super::{Partition, Policy, Vehicle, Vehicles};
 
 pub struct Recovery {
     partition: Partition,
@@ -28,20 +28,20 @@ impl Recovery {
             expected: classes.into_iter().map(|(id, history)| (id, rules.law_of(&history))).collect(),
             number,
             cursor,
-            vehicles: Vec::with_capacity(stored.len()),
-            places: HashMap::default(),
+            vehicles: Vehicles::default(),
             next_slot: 0,
             queue: VecDeque::new(),
             due: Vec::new(),
         };
+        partition.vehicles.reserve(stored.len());
         let places_by_slot = stored.into_iter().map(|state| (state.slot, partition.add(state))).collect();
         partition.expected.shrink_to_fit();
         Self { partition, places_by_slot }
     }
 
     /// Rows must come oldest first.
-    pub fn take(&mut self, row: JournalRow<'_>, now_ms: i64) -> Result<()> {
-        for (slot, added) in row.entries {
+    pub fn take(&mut self, row: JournalRow, now_ms: i64) -> Result<()> {
+        for (slot, added) in row.entries.iter() {
             // Going on without it would delete the only trace of these events.
             let orphaned =
                 || Error::Setup(format!("the journal has events of slot {slot}, whose vehicle_state row is gone"));

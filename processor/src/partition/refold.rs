@@ -14,7 +14,7 @@ pub enum Rewritten {
 
 impl Partition {
     fn vehicle(&self, id: &VehicleId) -> Option<&Vehicle> {
-        self.places.get(id).map(|&place| &self.vehicles[place as usize])
+        self.vehicles.place_of(id).map(|place| &self.vehicles[place as usize])
     }
 
     pub fn refold(&self, Waiting { id, requests, .. }: &Waiting, rows: &[Track]) -> Result<Option<Refold>, String> {
@@ -35,7 +35,8 @@ impl Partition {
     }
 
     pub fn install(&mut self, state: StoredVehicle) {
-        let vehicle = &mut self.vehicles[self.places[&state.id] as usize];
+        let place = self.place_of(&state.id);
+        let vehicle = &mut self.vehicles[place as usize];
         vehicle.state = state;
         self.policy.note_written(vehicle);
     }

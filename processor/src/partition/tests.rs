@@ -133,7 +133,7 @@ fn each_record_is_counted_under_one_outcome() {
     let mut rig = Rig::new(policy(), 0);
     rig.plan((0..200).map(|minute| record(0, minute * 60)));
     let newest = 199 * 60;
-    let seconds = [newest, newest - 60, newest - 1800 + 1, newest - 1800 + 1, newest + 60, 30, 30];
+    let seconds = [newest, newest - 60, newest - 600 + 1, newest - 600 + 1, newest + 60, 30, 30];
     let plan = rig.plan(seconds.map(|second| record(0, second)).into_iter().chain([b"\xff".to_vec()]));
     assert_eq!(
         counts(&plan),

@@ -39,7 +39,7 @@ impl Partition {
         let midnight = self.rules.zone().midnight_before(listening.until);
         let yesterday = (midnight > after).then_some(midnight - DAY_S);
         let mut warnings = Vec::new();
-        for Vehicle { state, heard_at, .. } in &self.vehicles {
+        for Vehicle { state, heard_at, .. } in self.vehicles.iter() {
             // A vehicle of which only history has been sent was never there to fall silent.
             let Some(newest) = state.ledger.newest().filter(|e| e.received_at - e.ts < silence_s.max(DAY_S / 24))
             else {

@@ -1,6 +1,7 @@
 //! Kafka clients, with the settings that the promises rest on.
 
 mod describe;
+mod dispatch;
 mod follow;
 mod publisher;
 mod topics;

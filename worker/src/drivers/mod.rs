@@ -1,6 +1,7 @@
 //! Judges the drivers whose spells have changed, from their stored stints on all vehicles.
 
 mod job;
+mod memory;
 
 use std::collections::BTreeMap;
 
@@ -12,11 +13,12 @@ use wayfold_service::now_ms;
 use wayfold_store::{Frame, Lane, Store, Subject, Warning, WarningKind};
 
 use self::job::{Job, touches};
+pub use self::memory::Memory;
 
 const TOUCHES_PER_ROUND: i64 = 2_000;
 
 /// Returns whether the queue has more. A small round costs more for each driver, so the queue is then left to fill.
-pub async fn judge_next(store: &Store, settings: Warnings) -> Result<bool> {
+pub async fn judge_next(store: &Store, memory: &mut Memory, settings: Warnings) -> Result<bool> {
     let round = async |lane: &Lane| {
         let queued = lane.take_touches(TOUCHES_PER_ROUND).await?;
         if queued.is_empty() {
@@ -25,7 +27,11 @@ pub async fn judge_next(store: &Store, settings: Warnings) -> Result<bool> {
         let (rule_generation, rules) = lane.newest_law().await?;
         let mut by_driver = BTreeMap::<_, Vec<_>>::new();
         queued.iter().for_each(|queued| by_driver.entry(&queued.touch.driver).or_default().push(queued));
+        let round = fastrand::i64(..);
+        memory.begin_round(round, lane.begin_round(round).await?);
+        by_driver.retain(|driver, queued| Job::new(driver, queued, memory.state_of(driver), &rules).is_some());
         let states = lane.driver_states(&by_driver.keys().copied().collect::<Vec<_>>()).await?;
+        by_driver.keys().zip(&states).for_each(|(driver, state)| memory.note(driver, state));
         let jobs = by_driver
             .iter()
             .zip(states)
@@ -41,18 +47,19 @@ pub async fn judge_next(store: &Store, settings: Warnings) -> Result<bool> {
             deferred.iter().flat_map(|job| &by_driver[job.driver]).map(|q| (&q.vehicle, &q.touch)).collect();
         lane.queue_drivers(&again).await?;
         // Another round must know of these vehicles, to wait for them too.
-        write_states(lane, &deferred).await?;
+        write_states(lane, memory, &deferred).await?;
 
         METRICS.worker_drivers.add(jobs.len() as u64, &[]);
         while !jobs.is_empty() {
-            jobs = judge(lane, jobs, (rule_generation, &rules), settings).await?;
+            jobs = judge(lane, memory, jobs, (rule_generation, &rules), settings).await?;
         }
         Ok(queued.len() as i64 >= TOUCHES_PER_ROUND && again.len() * 2 < queued.len())
     };
     Ok(store.lane().await?.transaction(Frame::JUDGE, round).await?)
 }
 
-async fn write_states(lane: &Lane, jobs: &[Job<'_>]) -> wayfold_store::Result<()> {
+async fn write_states(lane: &Lane, memory: &mut Memory, jobs: &[Job<'_>]) -> wayfold_store::Result<()> {
+    jobs.iter().for_each(|job| memory.note(job.driver, &job.state));
     let changed: Vec<_> =
         jobs.iter().filter(|job| job.state != job.stored_state).map(|job| (job.driver, &job.state)).collect();
     for (driver, _) in changed.iter().filter(|(_, state)| state.is_no_person()) {
@@ -64,6 +71,7 @@ async fn write_states(lane: &Lane, jobs: &[Job<'_>]) -> wayfold_store::Result<()
 /// Returns the jobs that need a wider window.
 async fn judge<'a>(
     lane: &Lane,
+    memory: &mut Memory,
     jobs: Vec<Job<'a>>,
     (rule_generation, rules): (i32, &RuleSet),
     settings: Warnings,
@@ -96,6 +104,6 @@ async fn judge<'a>(
     let verdicts = done.iter().map(|(changes, job)| (Subject::Driver(job.driver), changes.as_slice(), job.cause));
     lane.write_violations(rules, rule_generation, verdicts).await?;
     lane.write_warnings(&warnings).await?;
-    write_states(lane, &done.into_iter().map(|(_, job)| job).collect::<Vec<_>>()).await?;
+    write_states(lane, memory, &done.into_iter().map(|(_, job)| job).collect::<Vec<_>>()).await?;
     Ok(widened)
 }
