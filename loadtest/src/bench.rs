@@ -16,7 +16,8 @@ use crate::traffic::Fleet;
 
 const WARM_UP: Duration = Duration::from_secs(10);
 /// None of them weakens durability.
-const POSTGRES_SETTINGS: [&str; 3] = ["max_wal_size=32GB", "wal_buffers=64MB", "wal_init_zero=off"];
+const POSTGRES_SETTINGS: [&str; 4] =
+    ["max_wal_size=32GB", "wal_buffers=64MB", "wal_init_zero=off", "max_connections=600"];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,6 +32,12 @@ pub struct Arguments {
     /// Seconds between two reports of a vehicle, by its own clock
     #[arg(long, default_value = "60")]
     interval: NonZeroU16,
+    /// Seconds before the timed window [default: 10, or --seconds if that is less]
+    #[arg(long)]
+    warm_up: Option<u32>,
+    /// Of the events topic
+    #[arg(long, default_value = "64")]
+    partitions: NonZeroU16,
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// A further PostgreSQL setting
@@ -52,13 +59,13 @@ pub struct Servers {
 impl Arguments {
     pub fn fleet(&self, start: i64) -> Fleet {
         let (vehicles, interval_s) = (self.vehicles.get(), self.interval.get().into());
-        Fleet { seed: self.seed, vehicles, late_vehicles: 0, start, interval_s }
+        Fleet { seed: self.seed, vehicles, start, interval_s, ..Fleet::default() }
     }
 
     /// The warm-up, and the timed window.
     pub fn lengths(&self) -> (Duration, Duration) {
         let length = Duration::from_secs(self.seconds.get().into());
-        (WARM_UP.min(length), length)
+        (self.warm_up.map_or(WARM_UP.min(length), |seconds| Duration::from_secs(seconds.into())), length)
     }
 
     /// Runs `benchmark` until it ends or is interrupted, on servers sized for the fleet.
@@ -68,13 +75,12 @@ impl Arguments {
         start_logs(&config.ops)?;
         let shutdown = shutdown_on_signal()?;
         let dir = tempfile::tempdir_in(self.dir.clone().unwrap_or_else(std::env::temp_dir))?;
-        let mut postgres_settings =
-            vec![format!("shared_buffers={}MB", (fleet.vehicles / 500 + fleet.late_vehicles / 20).max(512))];
+        let mut postgres_settings = vec![format!("shared_buffers={}MB", fleet.working_set_mb().max(512))];
         postgres_settings.extend(POSTGRES_SETTINGS.map(String::from).into_iter().chain(self.postgres_setting.clone()));
         eprintln!("starting Kafka and PostgreSQL");
         let options = Options { postgres_settings, ..Options::default() };
         let stack = block_in_place(|| Stack::start(Folder::lock(dir.path())?, &options))?;
-        config.kafka.brokers = stack.kafka.brokers();
+        (config.kafka.brokers, config.kafka.partitions) = (stack.kafka.brokers(), self.partitions);
         (config.kafka.replicas, config.kafka.min_in_sync) = (NonZeroU16::MIN, NonZeroU16::MIN);
         let found = ensure_topics(&config).await?.events;
         let topic = Topic { name: config.kafka.topic.clone(), id: found.id, partitions: found.partitions };

@@ -2,105 +2,108 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use serde::Serialize;
 
-use crate::bench::{self, Servers};
-use crate::design::{Design, Kind};
-use crate::preload::preload;
-use crate::traffic::{Fleet, Reports, fill};
-use crate::window::{Figures, Plan};
+use crate::bench::Servers;
+use crate::drain::{self, Drain, START, Trial};
+use crate::output::print_side_by_side;
+use crate::role::name;
+use crate::window::Figures;
 
-/// 2026-09-01 09:00 in Vietnam. Admission goes by the time of receipt, which is simulated too.
-const START: i64 = 1_788_228_000;
-/// The journal is at its steady size once it has reached its bound of 16 events for each vehicle.
-const WARM_UP_ROUNDS: u64 = 17;
-/// Keeps a tiny fleet from driving on for years.
-const MAX_ROUNDS: u64 = 20_000;
+/// For each of a baseline's tunings: the warm-up, and the timed window.
+const TUNING: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(8));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Design {
+    PerEvent,
+    BatchedRows,
+    Wayfold,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Tuning {
+    lanes: NonZeroUsize,
+    batch: NonZeroUsize,
+    events_per_s: f64,
+}
+
+fn tuning(text: &str) -> Result<Tuning> {
+    let (lanes, batch) = text.split_once('x').context("write it like 4x5000")?;
+    Ok(Tuning { lanes: lanes.parse()?, batch: batch.parse()?, events_per_s: 0.0 })
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(long, value_enum, value_delimiter = ',', default_value = "per-event,batched-rows,wayfold")]
-    designs: Vec<Kind>,
-    /// The highest rate, in events/s, for which the topic must last the whole window
-    #[arg(long, default_value_t = 1_000_000)]
-    max_rate: u64,
-    /// Connections of `batched-rows`
-    #[arg(long, default_value = "4")]
-    baseline_lanes: NonZeroUsize,
-    /// Events in one transaction of `batched-rows`
-    #[arg(long, default_value = "20000")]
-    baseline_batch: NonZeroUsize,
+    designs: Vec<Design>,
+    /// Connections and events in a transaction for `batched-rows`. Each is tried briefly, and the best is timed
+    #[arg(long, value_name = "LANESxBATCH", value_delimiter = ',', value_parser = tuning)]
+    #[arg(default_value = "16x500,4x5000,2x20000,4x20000,8x20000")]
+    tunings: Vec<Tuning>,
     /// Connections of `per-event`
     #[arg(long, default_value = "16")]
     per_event_lanes: NonZeroUsize,
+    /// After its window, let a new processor take Wayfold's partitions over with their full journals
+    #[arg(long)]
+    takeover: bool,
     #[command(flatten)]
-    bench: bench::Arguments,
+    drain: drain::Arguments,
 }
 
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 struct Report {
     vehicles: u32,
     postgres: String,
-    designs: BTreeMap<Kind, Figures>,
+    /// Of `batched-rows`, the best first.
+    tunings: Vec<Tuning>,
+    designs: BTreeMap<Design, Figures>,
 }
 
 pub async fn run(arguments: &Arguments) -> Result<()> {
-    let fleet = arguments.bench.fleet(START);
-    let report = arguments.bench.serve(fleet, async |servers| compare(arguments, fleet, servers).await).await?;
-    if arguments.bench.json {
+    let bench = &arguments.drain.bench;
+    let report = bench.serve(bench.fleet(START), async |servers| compare(arguments, servers).await).await?;
+    if bench.json {
         println!("{}", serde_json::to_string_pretty(&report)?);
-    } else {
-        println!("{:<14}{:>12}{:>10}{:>18}", "design", "events/s", "seconds", "WAL bytes/event");
-        for (kind, Figures { events_per_s, seconds, wal_bytes_per_event, .. }) in report.designs {
-            println!("{:<14}{events_per_s:>12}{seconds:>10.1}{wal_bytes_per_event:>18}", kind.name());
-        }
+        return Ok(());
     }
-    Ok(())
+    print_side_by_side(report.designs.iter().map(|(design, figures)| (name(design), figures)))
 }
 
-async fn compare(arguments: &Arguments, fleet: Fleet, servers: &Servers) -> Result<Report> {
-    let mut designs = Vec::new();
-    for &kind in Kind::value_variants().iter().filter(|kind| arguments.designs.contains(kind)) {
-        let mut design = Design::create(kind, servers).await?;
-        match kind {
-            Kind::PerEvent => design.config.processor.lanes = arguments.per_event_lanes,
-            Kind::BatchedRows => {
-                design.config.processor.lanes = arguments.baseline_lanes;
-                design.events_per_transaction = arguments.baseline_batch.get();
+async fn compare(arguments: &Arguments, servers: &Servers) -> Result<Report> {
+    let (bench, wanted) = (&arguments.drain.bench, |design| arguments.designs.contains(&design));
+    let (lengths, has_baseline) = (bench.lengths(), wanted(Design::PerEvent) || wanted(Design::BatchedRows));
+    ensure!(has_baseline || wanted(Design::Wayfold), "--designs must name one of Wayfold's own");
+    let mut drain = Drain::prepare(&arguments.drain, servers, has_baseline, wanted(Design::Wayfold)).await?;
+    let (mut designs, mut tunings) = (BTreeMap::new(), Vec::new());
+    for &design in Design::value_variants().iter().filter(|&&design| wanted(design)) {
+        eprintln!("draining with {}", name(&design));
+        let figures = match design {
+            Design::PerEvent => drain.run(Trial::per_event(arguments.per_event_lanes, lengths)).await?,
+            Design::BatchedRows => {
+                tunings = tune(&mut drain, arguments.tunings.clone(), lengths).await?;
+                drain.run_last(Trial::batched(tunings[0].lanes, tunings[0].batch.get(), lengths), false).await?
             }
-            Kind::Wayfold => {}
-        }
-        designs.push(design);
+            Design::Wayfold => {
+                drain.run_last(Trial::wayfold(servers.config.processor.lanes, lengths), arguments.takeover).await?
+            }
+        };
+        eprintln!("  {} events/s", figures.events_per_s);
+        designs.insert(design, figures);
     }
+    Ok(Report { vehicles: bench.fleet(START).vehicles, postgres: servers.postgres_version().await?, tunings, designs })
+}
 
-    let vehicles = fleet.vehicles;
-    let reports = Reports::new(preload(fleet, &designs).await?.into_iter().map(|stored| stored.vehicle).collect());
-
-    let (warm_up, length) = arguments.bench.lengths();
-    let warm_up_events = |kind| if kind == Kind::Wayfold { WARM_UP_ROUNDS * u64::from(vehicles) } else { 0 };
-    let longest_warm_up = designs.iter().map(|design| warm_up_events(design.kind)).max().unwrap_or(0);
-    let wanted = longest_warm_up.max(arguments.max_rate * warm_up.as_secs()) + arguments.max_rate * length.as_secs();
-    let topic_events = wanted.min(MAX_ROUNDS * u64::from(vehicles));
-    eprintln!("filling the topic with {topic_events} events");
-    fill(&servers.config.kafka, reports, topic_events).await?;
-
-    let mut report = Report { vehicles, postgres: servers.postgres_version().await?, designs: BTreeMap::new() };
-    for design in designs {
-        let (name, admin) = (design.kind.name(), &servers.admin);
-        eprintln!("draining with {name}");
-        design.settle().await?;
-        let warm_up_events = warm_up_events(design.kind);
-        let figures = design.drain(&Plan { warm_up, warm_up_events, length, topic_events }, admin).await?;
-        design.verify(fleet).await.with_context(|| format!("{name} is wrong"))?;
-        if figures.seconds < length.as_secs_f64() || figures.unflushed_at_end > figures.unflushed_at_start {
-            eprintln!("  the topic ran dry after {:.1} s; raise --max-rate or --vehicles", figures.seconds);
-        }
-        report.designs.insert(design.kind, figures);
-        drop(design);
-        // Its vacuuming must not be charged to the next.
-        admin.lane().await?.execute(&format!("drop database \"{name}\" with (force)"), &[]).await?;
+async fn tune(drain: &mut Drain<'_>, mut tunings: Vec<Tuning>, longest: (Duration, Duration)) -> Result<Vec<Tuning>> {
+    let (lengths, has_choice) = ((TUNING.0.min(longest.0), TUNING.1.min(longest.1)), tunings.len() > 1);
+    for Tuning { lanes, batch, events_per_s } in tunings.iter_mut().filter(|_| has_choice) {
+        *events_per_s = drain.run(Trial::batched(*lanes, batch.get(), lengths)).await?.events_per_s;
+        eprintln!("  {lanes} lanes with batches of {batch}: {events_per_s} events/s");
     }
-    Ok(report)
+    tunings.sort_by(|a, b| b.events_per_s.total_cmp(&a.events_per_s));
+    Ok(tunings)
 }

@@ -1,65 +1,85 @@
-//! One design under test, with a database and a consumer group of its own.
+//! The database of one design under test, with a consumer group of its own.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-
-use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
-use tokio_util::sync::CancellationToken;
+use anyhow::{Context, Result, ensure};
 use wayfold_journey::{Fold, Law, Outcome, Results, Timeline, VehicleId};
+use wayfold_service::Config;
 use wayfold_service::config::Secret;
-use wayfold_service::{Config, Health};
-use wayfold_simulator::plate;
 use wayfold_store::{Commit, DriverState, Frame, Lane, Reading, Setup, Store, VehicleWrite};
 
-use crate::baseline::{self, Baseline};
 use crate::bench::Servers;
-use crate::preload;
 use crate::traffic::Fleet;
-use crate::window::{Figures, Plan, Progress, measure};
+use crate::{baseline, preload};
 
 const VERIFIED_VEHICLES: u32 = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    PerEvent,
-    BatchedRows,
-    Wayfold,
-}
-
-pub struct Design {
-    pub kind: Kind,
+pub struct Database {
+    name: String,
+    /// Whether it has the baselines' tables too, and uses those.
+    pub is_baseline: bool,
     pub config: Config,
     pub store: Store,
     pub setup: Setup,
-    /// For a baseline.
-    pub events_per_transaction: usize,
 }
 
-impl Kind {
-    pub fn name(self) -> String {
-        self.to_possible_value().expect("no design is hidden").get_name().into()
-    }
-}
-
-impl Design {
-    pub async fn create(kind: Kind, Servers { stack, config, topic, admin }: &Servers) -> Result<Self> {
-        let (name, mut config) = (kind.name(), config.clone());
-        admin.lane().await?.execute(&format!("create database \"{name}\""), &[]).await?;
-        config.database.url = Secret(stack.postgres.url_of(&name));
-        config.kafka.group = name;
-        let store = Store::new(config.database.url()?, preload::LANES)?;
-        let setup = store.migrate(topic, None).await?;
-        if kind != Kind::Wayfold {
-            baseline::create_tables(&store.lane().await?).await?;
+impl Database {
+    pub async fn create(is_baseline: bool, servers: &Servers) -> Result<Self> {
+        let database =
+            Self::new(if is_baseline { "baseline" } else { "wayfold" }, "template1", is_baseline, servers).await?;
+        if is_baseline {
+            baseline::create_tables(&database.store.lane().await?).await?;
         }
-        Ok(Self { kind, config, store, setup, events_per_transaction: 1 })
+        Ok(database)
+    }
+
+    /// For one trial of several.
+    pub async fn copy(&mut self, number: usize, servers: &Servers) -> Result<Self> {
+        // A template may have no connections.
+        self.store = Store::new(self.config.database.url()?, preload::LANES)?;
+        Self::new(&format!("{}_{number}", self.name), &self.name, self.is_baseline, servers).await
+    }
+
+    async fn new(name: &str, template: &str, is_baseline: bool, servers: &Servers) -> Result<Self> {
+        servers.admin.lane().await?.execute(&format!("create database {name} template {template}"), &[]).await?;
+        let mut config = servers.config.clone();
+        (config.database.url, config.kafka.group) = (Secret(servers.stack.postgres.url_of(name)), name.into());
+        let store = Store::new(config.database.url()?, preload::LANES)?;
+        let setup = store.migrate(&servers.topic, None).await?;
+        Ok(Self { name: name.into(), is_baseline, config, store, setup })
+    }
+
+    /// One that the benchmark has not made.
+    pub async fn deployed(url: &str) -> Result<Self> {
+        let store = Store::new(url, preload::LANES)?;
+        Ok(Self {
+            name: String::new(),
+            is_baseline: false,
+            config: Config::default(),
+            setup: store.setup().await?,
+            store,
+        })
+    }
+
+    /// For the sessions that begin afterwards.
+    pub async fn set(&self, setting: &str) -> Result<()> {
+        Ok(self
+            .store
+            .lane()
+            .await?
+            .execute(&format!("alter database {} set {setting}", self.name), &[])
+            .await
+            .map(drop)?)
+    }
+
+    /// Its vacuuming must not be charged to the next trial.
+    pub async fn delete(self, servers: &Servers) -> Result<()> {
+        let sql = format!("drop database {} with (force)", self.name);
+        drop(self);
+        Ok(servers.admin.lane().await?.execute(&sql, &[]).await.map(drop)?)
     }
 
     pub async fn preload(&self, partition: i32, vehicles: &[VehicleWrite]) -> Result<()> {
         let mut lane = self.store.lane().await?;
-        if self.kind != Kind::Wayfold {
+        if self.is_baseline {
             return baseline::insert_states(&lane, vehicles).await;
         }
         let known = |vehicle: &VehicleWrite| {
@@ -81,58 +101,21 @@ impl Design {
         Ok(lane.execute("checkpoint", &[]).await.map(drop)?)
     }
 
-    pub async fn drain(&self, plan: &Plan, admin: &Store) -> Result<Figures> {
-        let (stop, health) = (CancellationToken::new(), Health::default());
-        let baseline = Arc::new(Baseline {
-            store: Store::new(self.config.database.url()?, self.config.processor.lanes.get())?,
-            law: self.setup.rules.unregistered_law(),
-            events_per_transaction: self.events_per_transaction,
-            committed: 0.into(),
-        });
-        let progress = async || match self.kind {
-            Kind::Wayfold => {
-                let sql = "select sum(next_offset)::int8, sum(unflushed_records)::int8 from partitions";
-                let sums = self.store.lane().await?.query(sql, &[]).await?;
-                Ok(Progress { committed: sums[0].get::<_, i64>(0) as u64, unflushed: sums[0].get::<_, i64>(1) as u64 })
-            }
-            _ => Ok(Progress { committed: baseline.committed.load(Ordering::Relaxed), unflushed: 0 }),
-        };
-        let timed = async {
-            let _stop = stop.drop_guard_ref();
-            stop.run_until_cancelled(measure(plan, admin, progress)).await.context("the design stopped early")?
-        };
-        let work = async {
-            let _stop = stop.drop_guard_ref();
-            if self.kind == Kind::Wayfold {
-                return wayfold_processor::run(&self.config, &health, stop.clone()).await;
-            }
-            let (baseline, abort) = (baseline.clone(), stop.clone());
-            let work = move |feed| {
-                let (drain, abort) = (baseline.clone().drain(feed), abort.clone());
-                async move {
-                    if let Err(error) = drain.await {
-                        tracing::error!("{error:#}");
-                        abort.cancel();
-                    }
-                }
-            };
-            wayfold_processor::consume(&self.config, &health, stop.clone(), work).await
-        };
-        let (figures, worked) = tokio::join!(timed, work);
-        worked.and(figures)
-    }
-
     /// Holds a sample of the stored states against a plain fold of the same events.
     pub async fn verify(&self, fleet: Fleet) -> Result<()> {
         let law = self.setup.rules.unregistered_law();
         for number in (0..fleet.vehicles).step_by(fleet.vehicles.div_ceil(VERIFIED_VEHICLES) as usize) {
-            let id = plate(number);
-            let Some((newest_ts, fold)) = self.stored(&id, &law).await? else { bail!("{id} has no state") };
+            let id = fleet.plate(number);
+            let Some((newest_ts, fold)) = self.stored(&id, &law).await? else {
+                // On a deployment, a vehicle has none until its first turn.
+                ensure!(fleet.tag.is_some(), "{id} has no state");
+                continue;
+            };
             ensure!(fold == fleet.expected(number, newest_ts, &law), "the stored state of {id} differs from the fold");
         }
         for number in (0..fleet.late_vehicles).step_by(fleet.late_vehicles.div_ceil(VERIFIED_VEHICLES).max(1) as usize)
         {
-            let id = plate(number);
+            let id = fleet.plate(number);
             let (newest_ts, results) = self.results(&id).await?.with_context(|| format!("{id} has no state"))?;
             let expected = Timeline::of(id.clone(), fleet.events(number, newest_ts), &law).results;
             ensure!(
@@ -158,8 +141,8 @@ impl Design {
 
     async fn stored(&self, id: &VehicleId, law: &Law) -> Result<Option<(i64, Fold)>> {
         let mut lane = self.store.lane().await?;
-        if self.kind != Kind::Wayfold {
-            let state = baseline::read_states(&lane, &[id.as_str()]).await?.pop_first();
+        if self.is_baseline {
+            let state = baseline::read_states(&lane, &[id.as_str()], false).await?.pop_first();
             return Ok(state.map(|(_, state)| (state.newest_ts, state.fold)));
         }
         let read = async |lane: &Lane| lane.read(id, law.rules()).await?.map(Reading::caught_up).transpose();

@@ -3,8 +3,14 @@
 mod baseline;
 mod bench;
 mod compare;
-mod design;
+mod database;
+mod drain;
+mod experiments;
+mod meter;
+mod output;
 mod preload;
+mod processes;
+mod role;
 mod run;
 mod traffic;
 mod window;
@@ -28,12 +34,19 @@ enum Command {
         after_help = "Example:\n  wayfold-loadtest run --rate 50000 --late-rate 25000 --vehicles 100000 --seconds 20"
     )]
     Run(run::Arguments),
+    /// Drain a topic with the published designs, and change one thing at a time
+    #[command(after_help = "Example:\n  wayfold-loadtest experiments --only workers,split --seconds 10")]
+    Experiments(experiments::Arguments),
+    #[command(hide = true)]
+    Role(role::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Compare(arguments) => wayfold_service::block_on(compare::run(&arguments)),
         Command::Run(arguments) => wayfold_service::block_on(run::run(&arguments)),
+        Command::Experiments(arguments) => wayfold_service::block_on(experiments::run(&arguments)),
+        Command::Role(arguments) => role::run(&arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -10,7 +10,7 @@ use wayfold_proto::{partition_of, v1};
 use wayfold_simulator::{Vehicle, plate};
 use wayfold_store::{StoredVehicle, VehicleWrite};
 
-use crate::design::Design;
+use crate::database::Database;
 use crate::traffic::Fleet;
 
 pub const LANES: usize = 4;
@@ -39,8 +39,8 @@ fn live_through_past(
         events.iter().for_each(|event| state.ledger.append(event.clone(), law));
         let sealed = state.ledger.seal(look_back, law).history;
         history.tracks.extend(sealed.tracks);
-        // Only a correction reads past results, and the baselines start without them.
-        for change in sealed.changes.into_iter().filter(|_| !backlog.is_empty()) {
+        // Only a correction or the API reads past results, and the baselines start without them.
+        for change in sealed.changes.into_iter().filter(|_| fleet.long_past_s(number).is_some()) {
             history.changes.retain(|earlier| earlier.key() != change.key());
             history.changes.push(change);
         }
@@ -50,10 +50,10 @@ fn live_through_past(
     (Preloaded { vehicle, backlog }, write)
 }
 
-/// Gives every design the same stored vehicles.
-pub async fn preload(fleet: Fleet, designs: &[Design]) -> Result<Vec<Preloaded>> {
+/// Gives every database the same stored vehicles.
+pub async fn preload(fleet: Fleet, databases: &[Database]) -> Result<Vec<Preloaded>> {
     eprintln!("storing {} vehicles", fleet.vehicles);
-    let Design { setup, config, .. } = &designs[0];
+    let Database { setup, config, .. } = &databases[0];
     let (partitions, look_back) = (setup.topic.partitions, config.processor.look_back());
     let mut numbers = vec![Vec::new(); partitions as usize];
     (0..fleet.vehicles).for_each(|number| numbers[partition_of(&plate(number), partitions) as usize].push(number));
@@ -64,7 +64,7 @@ pub async fn preload(fleet: Fleet, designs: &[Design]) -> Result<Vec<Preloaded>>
             let law = setup.rules.unregistered_law();
             let live = move || named.into_iter().map(|named| live_through_past(fleet, named, look_back, &law)).unzip();
             let (vehicles, writes): (Vec<_>, Vec<_>) = spawn_blocking(live).await?;
-            try_join_all(designs.iter().map(|design| design.preload(partition, &writes))).await?;
+            try_join_all(databases.iter().map(|database| database.preload(partition, &writes))).await?;
             preloaded.extend(vehicles);
         }
         anyhow::Ok(preloaded)

@@ -10,38 +10,69 @@ use wayfold_journey::{Event, Fold, Law, VehicleId};
 use wayfold_proto::v1;
 use wayfold_service::config::Kafka;
 use wayfold_service::kafka::Publisher;
-use wayfold_simulator::Vehicle;
+use wayfold_simulator::{Vehicle, plate};
 
 /// A stored vehicle holds from a look-back's worth of events up to that and a track row's worth. Pasts of
 /// all these lengths make track rows fall due from the start, at their steady rate.
-const PAST_EVENTS: Range<i64> = 32..96;
+const PAST_EVENTS: Range<i64> = 12..76;
 pub const BACKLOG_EVENTS: usize = 50;
-/// A day on average, and at every hour of it alike: a refold's length depends on the hour.
-const BACKLOG_AGE_S: Range<i64> = 12 * 3600..36 * 3600;
 const SHIPMENT: usize = 20_000;
 const SHIPMENTS_IN_FLIGHT: usize = 8;
+const HOUR_S: i64 = 3600;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Fleet {
     pub seed: u64,
     pub vehicles: u32,
-    /// So many of them have a long past, from which a backlog is missing.
+    /// The first so many have a long past, from which a backlog is missing.
     pub late_vehicles: u32,
+    /// Whether those backlogs are of the last hours, as after a lost signal, and not a day old.
+    pub backlogs_are_recent: bool,
+    /// The last so many have a day's past, for the API to read.
+    pub read_vehicles: u32,
     /// Events before this time are stored already.
     pub start: i64,
     pub interval_s: i64,
+    /// For a deployment, where the vehicles have no past, and plates that neither a real one nor an earlier run has.
+    pub tag: Option<u16>,
 }
 
+pub const TAGGED: &str = "TEST";
+
 impl Fleet {
+    pub fn plate(self, number: u32) -> VehicleId {
+        let tagged = |tag| VehicleId::new(&format!("{TAGGED}{tag:04X}{}", plate(number))).expect("a valid id");
+        self.tag.map_or_else(|| plate(number), tagged)
+    }
+
+    /// At every hour alike, since a refold's length depends on the hour.
+    fn backlog_ages_s(self) -> Range<i64> {
+        let length_s = BACKLOG_EVENTS as i64 * self.interval_s;
+        if self.backlogs_are_recent { length_s..length_s + HOUR_S } else { 12 * HOUR_S..36 * HOUR_S }
+    }
+
     fn backlog_age_s(self, number: u32) -> Option<i64> {
-        (number < self.late_vehicles).then(|| Rng::with_seed(number.into()).fork().i64(BACKLOG_AGE_S))
+        (number < self.late_vehicles).then(|| Rng::with_seed(number.into()).fork().i64(self.backlog_ages_s()))
+    }
+
+    /// Of a vehicle whose past results will be read.
+    pub fn long_past_s(self, number: u32) -> Option<i64> {
+        self.backlog_age_s(number).or((number >= self.vehicles - self.read_vehicles).then_some(24 * HOUR_S))
+    }
+
+    /// 2 kB for each vehicle, and as much again for each hour of a long past.
+    pub fn working_set_mb(self) -> i64 {
+        let ages_s = self.backlog_ages_s();
+        (i64::from(self.vehicles) + i64::from(self.late_vehicles) * (ages_s.start + ages_s.end) / 2 / HOUR_S) / 500
     }
 
     /// The vehicle as it stands at `start`, and its events until then.
     pub fn vehicle(self, number: u32) -> (Vehicle, Vec<Event>) {
         let past_s =
-            Rng::with_seed(number.into()).i64(PAST_EVENTS) * self.interval_s + self.backlog_age_s(number).unwrap_or(0);
-        let mut vehicle = Vehicle::new(self.seed, number, self.start - past_s, self.interval_s);
+            Rng::with_seed(number.into()).i64(PAST_EVENTS) * self.interval_s + self.long_past_s(number).unwrap_or(0);
+        let first = if self.tag.is_some() { self.start } else { self.start - past_s };
+        let mut vehicle = Vehicle::new(self.seed, number, first, self.interval_s);
+        vehicle.id = self.plate(number);
         let past = vehicle.events_until(self.start);
         (vehicle, past)
     }
@@ -99,12 +130,12 @@ pub async fn fill(kafka: &Kafka, mut reports: Reports, events: u64) -> Result<()
         let mut shipment = publisher.shipment();
         for _ in 0..SHIPMENT {
             reports.next_into(&mut record);
-            shipment.add_event(&record, None)?;
+            shipment.add_event(&record, None);
         }
         sent += SHIPMENT as u64;
-        in_flight.push_back(shipment);
+        in_flight.push_back(shipment.send());
         while in_flight.len() > if sent < events { SHIPMENTS_IN_FLIGHT } else { 0 } {
-            in_flight.pop_front().expect("not empty").confirmed().await?;
+            in_flight.pop_front().expect("not empty").await?;
         }
         if reported.elapsed() > crate::window::PROGRESS_INTERVAL {
             eprintln!("  {sent} of {events}");

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
-use wayfold_store::Store;
+
+use crate::meter::{Costs, Meter, hundredths};
 
 pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 const USUAL_SIZE_LOOKS: usize = 10;
@@ -30,16 +31,16 @@ pub struct Figures {
     pub events: u64,
     /// Longer than was asked until the journal is back at its starting size; shorter if the topic ran dry.
     pub seconds: f64,
-    pub wal_bytes_per_event: f64,
     pub unflushed_at_start: u64,
     pub unflushed_at_end: u64,
+    #[serde(flatten)]
+    pub costs: Costs,
+    pub track_bytes_per_event: Option<f64>,
+    /// The mean time to claim and load a partition, by a processor that starts after the window.
+    pub takeover_ms: Option<f64>,
 }
 
-pub async fn measure(plan: &Plan, admin: &Store, progress: impl AsyncFn() -> Result<Progress>) -> Result<Figures> {
-    let wal_bytes = async || {
-        let position = admin.lane().await?.query("select (pg_current_wal_lsn() - '0/0')::int8", &[]).await?;
-        anyhow::Ok(position[0].get::<_, i64>(0))
-    };
+pub async fn measure(plan: &Plan, meter: &Meter<'_>, progress: impl AsyncFn() -> Result<Progress>) -> Result<Figures> {
     // Small fleets have short topics, of which the window must get its share.
     let warm = |now: Progress, waited| {
         now.committed >= plan.warm_up_events && (waited >= plan.warm_up || now.committed >= plan.topic_events / 4)
@@ -54,26 +55,31 @@ pub async fn measure(plan: &Plan, admin: &Store, progress: impl AsyncFn() -> Res
             || now.committed >= plan.topic_events / 2
     })
     .await?;
-    let started = Instant::now();
-    let wal_before = wal_bytes().await?;
+    let before = meter.read().await?;
     // The window pays for a whole checkpoint, and for the full pages that are logged after one.
-    let checkpoint = async { Ok(admin.lane().await?.execute("checkpoint", &[]).await?) };
+    let checkpoint = async { Ok(meter.store.lane().await?.execute("checkpoint", &[]).await?) };
     let over = |now: Progress, waited| {
         now.committed >= plan.topic_events || (waited >= plan.length && now.unflushed <= first.unflushed)
     };
     let window = async {
         let last = wait("timing", &progress, over).await?;
-        anyhow::Ok((last, started.elapsed().as_secs_f64(), wal_bytes().await?))
+        anyhow::Ok((last, meter.read().await?))
     };
-    let ((last, seconds, wal_after), _) = tokio::try_join!(window, checkpoint)?;
-    let events = last.committed - first.committed;
+    let ((last, after), _) = tokio::try_join!(window, checkpoint)?;
+    let (events, seconds) = (last.committed - first.committed, (after.at - before.at).as_secs_f64());
+    if seconds < plan.length.as_secs_f64() || last.unflushed > first.unflushed {
+        eprintln!("  the topic ran dry after {seconds:.1} s; raise --max-rate or --vehicles");
+    }
     Ok(Figures {
         events_per_s: (events as f64 / seconds).round(),
         events,
-        seconds,
-        wal_bytes_per_event: ((wal_after - wal_before) as f64 / events.max(1) as f64).round(),
+        seconds: hundredths(seconds),
         unflushed_at_start: first.unflushed,
         unflushed_at_end: last.unflushed,
+        // The records were put on the topic long before.
+        costs: Costs { processing_latency_ms: None, ..Costs::between(&before, &after, events) },
+        track_bytes_per_event: None,
+        takeover_ms: None,
     })
 }
 

@@ -25,6 +25,10 @@ pub struct Signals {
     pub crash: Signal,
 }
 
+impl Signals {
+    pub const USUAL: Self = Self { stop: Signal::SIGTERM, crash: Signal::SIGKILL };
+}
+
 pub struct Child {
     pid: Pid,
     signals: Signals,

@@ -12,6 +12,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+pub use child::{Child, Signals};
 pub use kafka::Kafka;
 pub use postgres::Postgres;
 

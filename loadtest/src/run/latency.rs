@@ -1,4 +1,5 @@
-//! Times events by their partitions' cursors: the nth record sent to a partition is committed once its cursor is n.
+//! Times events by their partitions' cursors: the nth record sent to a partition is committed once its cursor has
+//! moved by n.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc;
@@ -6,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-/// One request.
+/// What one tick of the schedule has sent, of one kind.
 pub struct Sent {
-    pub scheduled: Instant,
+    /// From the start of the schedule.
+    pub scheduled: Duration,
     /// Whether its events are live and within the window.
     pub is_timed: bool,
     /// How many go to each partition.
@@ -17,46 +19,86 @@ pub struct Sent {
 
 struct Pending {
     next_offset: i64,
-    scheduled: Instant,
+    scheduled: Duration,
     timed: u32,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Percentiles {
-    p50: u64,
-    p99: u64,
-    max: u64,
+    pub p50: u64,
+    pub p99: u64,
+    pub max: u64,
+}
+
+/// How many took each whole number of milliseconds.
+#[derive(Default)]
+pub struct Histogram(BTreeMap<u64, u64>);
+
+impl Histogram {
+    pub fn add(&mut self, latency: Duration, count: u32) {
+        *self.0.entry(latency.as_millis() as u64).or_default() += u64::from(count);
+    }
+
+    /// `None` if it is empty.
+    pub fn percentiles(&self) -> Option<Percentiles> {
+        let total: u64 = self.0.values().sum();
+        let at = |percent: u64| {
+            let mut below = 0;
+            let reaches = |&(_, count): &(&u64, &u64)| {
+                below += count;
+                below * 100 >= total * percent
+            };
+            self.0.iter().find(reaches).map(|(&ms, _)| ms)
+        };
+        Some(Percentiles { p50: at(50)?, p99: at(99)?, max: at(100)? })
+    }
 }
 
 pub struct Latencies {
     sent: mpsc::Receiver<Sent>,
-    /// For each partition, the records sent, and the requests whose records are not all committed.
+    /// For each partition, the offset after its last record sent, and the ticks whose records are not all committed.
     partitions: Vec<(i64, VecDeque<Pending>)>,
-    events_by_ms: BTreeMap<u64, u64>,
     last_commit: Instant,
+    /// The hot vehicle's.
+    watched_partition: usize,
+    pub all: Histogram,
+    pub of_watched: Histogram,
+    /// By the second of the schedule in which they were due.
+    pub by_second: BTreeMap<u64, Histogram>,
 }
 
 impl Latencies {
-    pub fn new(partitions: i32) -> (Self, mpsc::Sender<Sent>) {
-        let (sender, sent) = mpsc::channel();
-        let partitions = (0..partitions).map(|_| Default::default()).collect();
-        (Self { sent, partitions, events_by_ms: BTreeMap::new(), last_commit: Instant::now() }, sender)
+    pub fn new(cursors: &[i64], watched_partition: usize) -> (Self, mpsc::Sender<Sent>) {
+        let ((sender, sent), (all, of_watched, by_second)) = (mpsc::channel(), Default::default());
+        let partitions = cursors.iter().map(|&cursor| (cursor, VecDeque::new())).collect();
+        (Self { sent, partitions, last_commit: Instant::now(), watched_partition, all, of_watched, by_second }, sender)
     }
 
-    pub fn note(&mut self, cursors: impl Iterator<Item = i64>, now: Instant) {
+    /// `now` is from the start of the schedule.
+    pub fn note(&mut self, cursors: &[i64], now: Duration) {
         for Sent { scheduled, is_timed, records } in self.sent.try_iter() {
             for ((total, pending), count) in self.partitions.iter_mut().zip(records).filter(|&(_, count)| count > 0) {
                 *total += i64::from(count);
                 pending.push_back(Pending { next_offset: *total, scheduled, timed: if is_timed { count } else { 0 } });
             }
         }
-        for ((_, pending), cursor) in self.partitions.iter_mut().zip(cursors) {
-            while let Some(done) = pending.pop_front_if(|oldest| oldest.next_offset <= cursor) {
-                *self.events_by_ms.entry((now - done.scheduled).as_millis() as u64).or_default() +=
-                    u64::from(done.timed);
-                self.last_commit = now;
+        for (partition, ((_, pending), &cursor)) in self.partitions.iter_mut().zip(cursors).enumerate() {
+            while let Some(Pending { scheduled, timed, .. }) =
+                pending.pop_front_if(|oldest| oldest.next_offset <= cursor)
+            {
+                self.last_commit = Instant::now();
+                if timed > 0 {
+                    let histograms = [&mut self.all, self.by_second.entry(scheduled.as_secs()).or_default()];
+                    let watched = (partition == self.watched_partition).then_some(&mut self.of_watched);
+                    histograms.into_iter().chain(watched).for_each(|histogram| histogram.add(now - scheduled, timed));
+                }
             }
         }
+    }
+
+    /// The records sent, which are not all on the topic yet.
+    pub fn offsets_sent(&self) -> i64 {
+        self.partitions.iter().map(|(next_offset, _)| next_offset).sum()
     }
 
     pub fn is_settled(&self) -> bool {
@@ -66,20 +108,6 @@ impl Latencies {
     pub fn is_stuck(&self, patience: Duration) -> bool {
         self.last_commit.elapsed() > patience
     }
-
-    /// `None` if no event was timed.
-    pub fn percentiles(&self) -> Option<Percentiles> {
-        let total: u64 = self.events_by_ms.values().sum();
-        let at = |percent: u64| {
-            let mut below = 0;
-            let reaches = |&(_, count): &(&u64, &u64)| {
-                below += count;
-                below > 0 && below * 100 >= total * percent
-            };
-            self.events_by_ms.iter().find(reaches).map(|(&ms, _)| ms)
-        };
-        Some(Percentiles { p50: at(50)?, p99: at(99)?, max: at(100)? })
-    }
 }
 
 #[cfg(test)]
@@ -88,19 +116,16 @@ mod tests {
 
     #[test]
     fn an_event_is_timed_from_its_schedule_until_the_cursor_has_passed_its_request() {
-        let (mut latencies, sent) = Latencies::new(2);
-        let at = {
-            let start = Instant::now();
-            move |ms| start + Duration::from_millis(ms)
-        };
+        let ((mut latencies, sent), at) = (Latencies::new(&[0, 7], 1), Duration::from_millis);
         for (ms, is_timed, records) in [(0, false, [500, 0]), (10, true, [98, 1]), (20, true, [0, 1])] {
             sent.send(Sent { scheduled: at(ms), is_timed, records: records.into() }).unwrap();
         }
-        for (ms, cursors) in [(30, [597, 0]), (50, [598, 0]), (110, [598, 1]), (920, [598, 2])] {
-            assert!(latencies.percentiles().is_none() || ms > 50);
-            latencies.note(cursors.into_iter(), at(ms));
+        for (ms, cursors) in [(30, [597, 7]), (50, [598, 7]), (110, [598, 8]), (920, [598, 9])] {
+            assert!(latencies.all.percentiles().is_none() || ms > 50);
+            latencies.note(&cursors, at(ms));
         }
-        let Percentiles { p50, p99, max } = latencies.percentiles().unwrap();
+        let Percentiles { p50, p99, max } = latencies.all.percentiles().unwrap();
         assert_eq!((p50, p99, max, latencies.is_settled()), (40, 100, 900, true));
+        assert_eq!(latencies.of_watched.percentiles().unwrap().p50, 100);
     }
 }

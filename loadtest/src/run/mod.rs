@@ -1,207 +1,178 @@
 //! `run`: traffic on a fixed schedule through the gateway, and how long each event takes to its commit.
 
+mod body;
 mod latency;
+mod observe;
+mod reader;
+mod report;
 mod sender;
+mod tally;
+mod target;
 
+use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use serde::Serialize;
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
-use wayfold_gateway::Gateway;
+use anyhow::{Result, ensure};
 use wayfold_journey::DAY_S;
-use wayfold_service::access::new_token;
-use wayfold_service::config::{Secret, loopback};
-use wayfold_service::{Health, now_ms};
-use wayfold_store::Lane;
+use wayfold_proto::partition_of;
+use wayfold_service::now_ms;
 
-use self::latency::{Latencies, Percentiles};
+use self::body::Format;
+use self::observe::{Watched, observe};
+use self::report::Observed;
 use self::sender::{Schedule, Sender};
+use self::target::Target;
 use crate::bench::{self, Servers};
-use crate::design::{Design, Kind};
-use crate::preload::preload;
+use crate::database::Database;
+use crate::meter::{Costs, Meter};
+use crate::output::{plot, print_side_by_side};
+use crate::preload::{Preloaded, preload};
+use crate::role::Running;
 use crate::traffic::{BACKLOG_EVENTS, Fleet};
-use crate::window::PROGRESS_INTERVAL;
 
-/// A commit is seen up to this much after it has happened.
-const LOOK_INTERVAL: Duration = Duration::from_millis(10);
-/// What has not arrived after this long without any progress is lost.
-const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_HEAD_START_S: i64 = 360 * DAY_S;
+const BURST: Duration = Duration::from_secs(60);
+const BURST_TIMES_THE_RATE: u32 = 4;
+const HOT_RATE: u32 = 5_000;
+const READ_VEHICLES: u32 = 2_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Traffic {
+    Steady,
+    /// The window's first minute, or its first half if that is shorter, has four times the rate: the rest are
+    /// backlogs of 50 from the last hours
+    Burst,
+    /// One more vehicle sends 5,000 events/s
+    Hot,
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Live events per second
     #[arg(long, default_value_t = 50_000)]
     rate: u32,
+    #[arg(long, value_enum, default_value_t = Traffic::Steady)]
+    traffic: Traffic,
     /// Day-old events per second beside them, 50 to a vehicle
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, conflicts_with_all = ["traffic", "target"])]
     late_rate: u32,
+    #[arg(long, value_enum, default_value_t = Format::Protobuf)]
+    format: Format,
+    /// The most events in a request. Requests leave every 10 ms
+    #[arg(long, default_value = "5000")]
+    batch: NonZeroU32,
+    /// Requests per second for a vehicle's day from the API
+    #[arg(long, default_value_t = 0, conflicts_with = "target")]
+    api_rate: u32,
+    /// Send to a deployment that has had only test traffic: a JSON file with its ingest_url, token and database_url,
+    /// such as dev.json
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["partitions", "postgres_setting", "dir"])]
+    target: Option<PathBuf>,
+    /// Draw the run into this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     #[command(flatten)]
     bench: bench::Arguments,
 }
 
-#[derive(Serialize)]
-struct Report {
-    /// Live ones that were committed, and late ones that were applied.
-    events_per_s: f64,
-    /// Of live events, from their scheduled send to their commit.
-    latency_ms: Option<Percentiles>,
-    lost: i64,
-    /// Requests that got 429 or 503, and were sent again.
-    retries: u64,
-    late_applied_per_s: f64,
-    late_waiting_at_start: i64,
-    late_waiting_at_end: i64,
-    /// Changed spells that wait for their drivers to be judged.
-    spells_waiting_at_start: i64,
-    spells_waiting_at_end: i64,
-}
-
-/// What the database has done so far.
-#[derive(Clone, Copy)]
-struct Tally {
-    merged: i64,
-    postponed: i64,
-    corrected: i64,
-    corrections_waiting: i64,
-    spells_waiting: i64,
-    at: Instant,
-}
-
-impl Tally {
-    async fn read(lane: &Lane) -> Result<Self> {
-        let sql = "select coalesce(sum(merged), 0), coalesce(sum(awaiting_correction), 0),
-                       (select sum(corrected_events)::int8 from partitions), (select count(*) from correction),
-                       (select coalesce(sum(cardinality(since)), 0) from driver_queue)
-                   from batch_commit";
-        let (at, row) = (Instant::now(), lane.query(sql, &[]).await?.remove(0));
-        let [merged, postponed, corrected, corrections_waiting, spells_waiting] =
-            [0, 1, 2, 3, 4].map(|column| row.get(column));
-        Ok(Self { merged, postponed, corrected, corrections_waiting, spells_waiting, at })
-    }
-
-    fn applied(&self) -> i64 {
-        self.merged + self.corrected
-    }
-}
-
 pub async fn run(arguments: &Arguments) -> Result<()> {
-    let (warm_up, length) = arguments.bench.lengths();
-    let schedule = Schedule { rate: arguments.rate, late_rate: arguments.late_rate, warm_up, length };
-    let fleet = arguments.fleet(&schedule)?;
-    let report = arguments.bench.serve(fleet, async |servers| measure(fleet, schedule, servers).await).await?;
-    if arguments.bench.json {
-        println!("{}", serde_json::to_string_pretty(&report)?);
-    } else {
-        for (name, value) in serde_json::to_value(&report)?.as_object().into_iter().flatten() {
-            println!("{name:<26}{value}");
-        }
-    }
-    Ok(())
+    let fleet = arguments.fleet()?;
+    let Some(file) = &arguments.target else {
+        return arguments.bench.serve(fleet, async |servers| arguments.on_own_servers(fleet, servers).await).await;
+    };
+    let (target, database) = Target::deployment(file).await?;
+    let vehicle = |number| Preloaded { vehicle: fleet.vehicle(number).0, backlog: Vec::new() };
+    arguments.measure(fleet, (0..fleet.vehicles).map(vehicle).collect(), (&target, &[]), &database).await
 }
 
 impl Arguments {
+    fn schedule(&self) -> Schedule {
+        let (warm_up, length) = self.bench.lengths();
+        let (late_rate, late_span) = match self.traffic {
+            Traffic::Burst => {
+                (self.rate.saturating_mul(BURST_TIMES_THE_RATE - 1), warm_up..warm_up + BURST.min(length / 2))
+            }
+            _ => (self.late_rate, Duration::ZERO..warm_up + length),
+        };
+        let hot_rate = if self.traffic == Traffic::Hot { HOT_RATE } else { 0 };
+        Schedule {
+            rate: self.rate,
+            late_rate,
+            late_span,
+            hot_rate,
+            warm_up,
+            length,
+            format: self.format,
+            batch: self.batch.get(),
+        }
+    }
+
     /// A small fleet at a high rate lives faster than the clock, so it starts early enough never to overtake it.
-    fn fleet(&self, schedule: &Schedule) -> Result<Fleet> {
-        let fleet @ Fleet { vehicles, interval_s, .. } = self.bench.fleet(now_ms() / 1000);
-        let seconds = (schedule.warm_up + schedule.length).as_secs();
-        let late_vehicles = (u64::from(self.late_rate) * seconds).div_ceil(BACKLOG_EVENTS as u64);
+    fn fleet(&self) -> Result<Fleet> {
+        let (fleet @ Fleet { vehicles, interval_s, .. }, schedule) =
+            (self.bench.fleet(now_ms() / 1000), self.schedule());
+        let late_events = (schedule.late_span.end - schedule.late_span.start).as_millis() as u64
+            * u64::from(schedule.late_rate)
+            / 1000;
+        let late_vehicles = late_events.div_ceil(BACKLOG_EVENTS as u64);
         ensure!(self.rate > 0 || self.late_rate > 0, "--rate or --late-rate must be above 0");
         ensure!(
             late_vehicles <= vehicles.into(),
             "each vehicle has one backlog, so this needs --vehicles {late_vehicles}"
         );
+        ensure!(
+            late_vehicles == 0 || self.target.is_none(),
+            "a burst needs stored pasts, which a deployment does not have"
+        );
         // A tenth more, for the turns in which a vehicle has no signal.
+        let seconds = (schedule.warm_up + schedule.length).as_secs();
         let lived_s = (u64::from(self.rate) * seconds * 11 / 10).div_ceil(vehicles.into()) as i64 * interval_s;
         ensure!(lived_s <= MAX_HEAD_START_S, "so few vehicles would report for over a year; raise --vehicles");
-        let start = fleet.start - (lived_s - seconds as i64).max(0);
-        Ok(Fleet { late_vehicles: late_vehicles as u32, start, ..fleet })
+        Ok(Fleet {
+            late_vehicles: late_vehicles as u32,
+            backlogs_are_recent: self.traffic == Traffic::Burst,
+            read_vehicles: if self.api_rate > 0 { READ_VEHICLES.min(vehicles) } else { 0 },
+            start: fleet.start - (lived_s - seconds as i64).max(0),
+            tag: self.target.as_ref().map(|_| fastrand::u16(..)),
+            ..fleet
+        })
     }
-}
 
-async fn measure(fleet: Fleet, schedule: Schedule, servers: &Servers) -> Result<Report> {
-    let mut design = Design::create(Kind::Wayfold, servers).await?;
-    design.config.gateway.token = Secret(new_token());
-    let preloaded = preload(fleet, std::slice::from_ref(&design)).await?;
-    design.settle().await?;
-
-    let (config, health, stop) = (&design.config, Health::default(), CancellationToken::new());
-    let listener = TcpListener::bind(loopback(0)).await?;
-    let sender = Sender::new(listener.local_addr()?, config, schedule, preloaded);
-    let roles = async {
-        let _stop = stop.drop_guard_ref();
-        tokio::try_join!(
-            Gateway::new(config)?.run(listener, &health, stop.clone()),
-            wayfold_processor::run(config, &health, stop.clone()),
-            wayfold_worker::run(config, &health, stop.clone()),
-        )
-    };
-    let timed = async {
-        let _stop = stop.drop_guard_ref();
-        stop.run_until_cancelled(offer(sender, &design, &health)).await.context("a role stopped early")?
-    };
-    let (roles, report) = tokio::join!(roles, timed);
-    let report = roles.and(report)?;
-    design.verify(fleet).await?;
-    Ok(report)
-}
-
-async fn offer(sender: Sender, design: &Design, health: &Health) -> Result<Report> {
-    let (lane, schedule) = (design.store.lane().await?, sender.schedule);
-    let owned = "select bool_and(owner is not null and owner <> 'preload') from partitions";
-    while !lane.query(owned, &[]).await?[0].get::<_, bool>(0) || !health.readiness_faults().is_empty() {
-        tokio::time::sleep(Duration::from_millis(100)).await;
+    async fn on_own_servers(&self, fleet: Fleet, servers: &Servers) -> Result<()> {
+        let database = Database::create(false, servers).await?;
+        let preloaded = preload(fleet, std::slice::from_ref(&database)).await?;
+        database.settle().await?;
+        let (target, roles) = Target::start(&database, self.api_rate > 0, &servers.stack.folder.path).await?;
+        self.measure(fleet, preloaded, (&target, &roles), &database).await
     }
-    eprintln!("sending");
-    let (mut latencies, sent) = Latencies::new(design.setup.topic.partitions);
-    let (started, sending) = (Instant::now(), tokio::spawn(sender.send(sent)));
-    let (mut edges, mut reported) = (Vec::new(), Tally::read(&lane).await?);
-    let mut is_sent = false;
-    while edges.len() < 2 || !is_sent || !latencies.is_settled() && !latencies.is_stuck(PATIENCE) {
-        is_sent = sending.is_finished();
-        tokio::time::sleep(LOOK_INTERVAL).await;
-        let cursors = lane.query("select next_offset from partition_owner order by partition", &[]).await?;
-        latencies.note(cursors.iter().map(|row| row.get(0)), Instant::now());
-        if [schedule.warm_up, schedule.warm_up + schedule.length]
-            .get(edges.len())
-            .is_some_and(|&at| started.elapsed() >= at)
-        {
-            edges.push(Tally::read(&lane).await?);
+
+    async fn measure(
+        &self,
+        fleet: Fleet,
+        vehicles: Vec<Preloaded>,
+        (target, roles): (&Target, &[Running]),
+        database: &Database,
+    ) -> Result<()> {
+        let (schedule, partitions, hot_vehicle) =
+            (self.schedule(), database.setup.topic.partitions, fleet.plate(fleet.vehicles));
+        let hot_partition = partition_of(&hot_vehicle, partitions) as usize;
+        let sender = Sender::new(target, partitions, schedule.clone(), vehicles, hot_vehicle);
+        let (meter, started) = (Meter::new(&database.store, roles)?, Instant::now());
+        eprintln!("sending");
+        let (Watched { samples, latencies, receipt, readings: [first, last] }, api_latencies) = tokio::try_join!(
+            observe(sender, hot_partition, &schedule, &meter, started),
+            reader::read(target, fleet, self.api_rate, &schedule, started),
+        )?;
+        database.verify(fleet).await?;
+
+        let observed = Observed { samples, latencies, api_latencies, receipt };
+        let costs = Costs::between(&first, &last, observed.events(&schedule));
+        let report = observed.report(&schedule, costs, meter.track_bytes_per_event().await?);
+        match self.bench.json {
+            true => println!("{}", serde_json::to_string_pretty(&report)?),
+            false => print_side_by_side([(String::new(), &report)])?,
         }
-        if reported.at.elapsed() >= PROGRESS_INTERVAL {
-            let now = Tally::read(&lane).await?;
-            let rate = (now.applied() - reported.applied()) as f64 / (now.at - reported.at).as_secs_f64();
-            eprintln!("  {rate:.0} events/s, {} late ones waiting", now.postponed - now.corrected);
-            reported = now;
-        }
+        self.plot.as_ref().map_or(Ok(()), |path| plot(path, &observed.panels()))
     }
-    let (receipt, first, end) = (sending.await??, edges[0], edges[1]);
-    let last = corrected(&lane).await?;
-    let per_s = |count: i64| (count as f64 / (end.at - first.at).as_secs_f64()).round();
-    Ok(Report {
-        events_per_s: per_s(end.applied() - first.applied()),
-        latency_ms: latencies.percentiles(),
-        lost: receipt.acknowledged - last.applied(),
-        retries: receipt.retries,
-        late_applied_per_s: per_s(end.corrected - first.corrected),
-        late_waiting_at_start: first.postponed - first.corrected,
-        late_waiting_at_end: end.postponed - end.corrected,
-        spells_waiting_at_start: first.spells_waiting,
-        spells_waiting_at_end: end.spells_waiting,
-    })
-}
-
-/// Waits until the corrections have all been worked off, or make no more progress.
-async fn corrected(lane: &Lane) -> Result<Tally> {
-    let mut progress = Tally::read(lane).await?;
-    while progress.corrections_waiting > 0 && progress.at.elapsed() < PATIENCE {
-        tokio::time::sleep(Duration::from_millis(250)).await;
-        let now = Tally::read(lane).await?;
-        if (now.corrected, now.corrections_waiting) != (progress.corrected, progress.corrections_waiting) {
-            progress = now;
-        }
-    }
-    Ok(progress)
 }

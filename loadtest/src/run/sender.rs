@@ -1,37 +1,44 @@
-//! Posts protobuf batches on a schedule that does not wait for their answers.
+//! Posts requests on a schedule that does not wait for their answers.
 
-use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use prost::encoding::message;
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use tokio::task::JoinSet;
-use wayfold_proto::{PROTOBUF, partition_of, split_batch, v1};
-use wayfold_service::Config;
-use wayfold_service::http::loopback_client;
+use wayfold_journey::{Event, Position, VehicleId};
+use wayfold_proto::{partition_of, split_batch, v1};
+use wayfold_service::now_ms;
 
+use super::body::{Body, Format};
 use super::latency::Sent;
+use super::target::Target;
 use crate::preload::Preloaded;
 use crate::traffic::Reports;
 
 const TICK: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_millis(250);
 const MAX_TRIES: u64 = 240;
-/// Beyond this the sender falls behind its schedule, which the latencies then show.
-const MAX_IN_FLIGHT: usize = 256;
-/// Of `EventBatch.events`.
-const EVENTS_FIELD: u32 = 1;
+/// Beyond either the sender falls behind its schedule, which the latencies then show. Both are within what a
+/// gateway takes at once.
+const MAX_REQUESTS_IN_FLIGHT: usize = 4_000;
+const MAX_EVENTS_IN_FLIGHT: i64 = 400_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Schedule {
     pub rate: u32,
     pub late_rate: u32,
+    /// When backlogs are sent.
+    pub late_span: Range<Duration>,
+    pub hot_rate: u32,
     pub warm_up: Duration,
     pub length: Duration,
+    pub format: Format,
+    /// The most live events in a request.
+    pub batch: u32,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -42,8 +49,15 @@ pub struct Receipt {
     pub retries: u64,
 }
 
+#[derive(Clone, Copy)]
+enum Stream {
+    Live,
+    Late,
+    Hot,
+}
+
 pub struct Sender {
-    pub schedule: Schedule,
+    schedule: Schedule,
     client: Client,
     url: String,
     token: String,
@@ -51,83 +65,121 @@ pub struct Sender {
     reports: Reports,
     /// Each with its partition.
     backlogs: Vec<(i32, Vec<u8>)>,
+    hot_vehicle: VehicleId,
+    /// Of each stream.
+    counts: [u64; 3],
+}
+
+impl Schedule {
+    /// How many events of the stream should have been sent by then.
+    fn due(&self, stream: Stream, elapsed: Duration) -> u64 {
+        let (rate, sending) = match stream {
+            Stream::Live => (self.rate, elapsed),
+            Stream::Late => (self.late_rate, elapsed.min(self.late_span.end).saturating_sub(self.late_span.start)),
+            Stream::Hot => (self.hot_rate, elapsed),
+        };
+        sending.as_millis() as u64 * u64::from(rate) / 1000
+    }
 }
 
 impl Sender {
-    pub fn new(gateway: SocketAddr, config: &Config, schedule: Schedule, fleet: Vec<Preloaded>) -> Self {
-        let (partitions, mut vehicles, mut backlogs) = (config.kafka.partitions.get().into(), Vec::new(), Vec::new());
+    pub fn new(target: &Target, partitions: i32, schedule: Schedule, fleet: Vec<Preloaded>, hot: VehicleId) -> Self {
+        let (mut vehicles, mut backlogs) = (Vec::new(), Vec::new());
         for Preloaded { vehicle, backlog } in fleet {
             backlogs.extend((!backlog.is_empty()).then(|| (partition_of(&vehicle.id, partitions), backlog)));
             vehicles.push(vehicle);
         }
         fastrand::Rng::with_seed(0).shuffle(&mut backlogs);
-        let (url, token) = (format!("http://{gateway}/v1/events"), config.gateway.token.0.clone());
-        Self { schedule, client: loopback_client(), url, token, partitions, reports: Reports::new(vehicles), backlogs }
+        let (url, token) = (format!("{}/v1/events", target.ingest_url), target.token.clone());
+        let (client, reports) = (target.client.clone(), Reports::new(vehicles));
+        Self { schedule, client, url, token, partitions, reports, backlogs, hot_vehicle: hot, counts: [0; 3] }
     }
 
-    pub async fn send(mut self, sent: mpsc::Sender<Sent>) -> Result<Receipt> {
-        let (started, Schedule { rate, late_rate, warm_up, length }) = (Instant::now(), self.schedule);
-        let (mut in_flight, mut total, mut counts) = (JoinSet::new(), Receipt::default(), [0; 2]);
-        let mut add = |receipt: Receipt| {
-            total = Receipt {
-                acknowledged: total.acknowledged + receipt.acknowledged,
-                retries: total.retries + receipt.retries,
-            };
+    pub async fn send(mut self, started: Instant, sent: mpsc::Sender<Sent>) -> Result<Receipt> {
+        let Schedule { warm_up, length, .. } = self.schedule;
+        let (mut in_flight, mut total) = (JoinSet::new(), Receipt::default());
+        let add = |total: &mut Receipt, receipt: Receipt| {
+            total.acknowledged += receipt.acknowledged;
+            total.retries += receipt.retries;
         };
-        for elapsed in (1..).map(|tick| TICK * tick).take_while(|&elapsed| elapsed <= warm_up + length) {
-            let scheduled = started + elapsed;
-            tokio::time::sleep_until(scheduled.into()).await;
-            for ((is_live, rate), count) in [(true, rate), (false, late_rate)].into_iter().zip(&mut counts) {
-                let due = (elapsed.as_millis() as u64 * u64::from(rate) / 1000).saturating_sub(*count);
-                let (body, records) = if is_live { self.live(due) } else { self.late(due) };
-                let events = records.iter().copied().map(u64::from).sum::<u64>();
-                if events > 0 {
-                    *count += events;
-                    sent.send(Sent { scheduled, is_timed: is_live && elapsed > warm_up, records })?;
-                    let request = self.client.post(&self.url).bearer_auth(&self.token).header("content-type", PROTOBUF);
-                    in_flight.spawn(post(request.body(Bytes::from(body)), events));
+        for scheduled in (1..).map(|tick| TICK * tick).take_while(|&scheduled| scheduled <= warm_up + length) {
+            tokio::time::sleep_until((started + scheduled).into()).await;
+            for stream in [Stream::Live, Stream::Late, Stream::Hot] {
+                let (bodies, records) = self.bodies(stream, scheduled);
+                sent.send(Sent {
+                    scheduled,
+                    is_timed: matches!(stream, Stream::Live) && scheduled > warm_up,
+                    records,
+                })?;
+                for body in bodies {
+                    let (events, (content_type, bytes)) = (body.events, body.finish());
+                    let request =
+                        self.client.post(&self.url).bearer_auth(&self.token).header("content-type", content_type);
+                    in_flight.spawn(post(request.body(Bytes::from(bytes)), events));
                 }
             }
-            while let Some(done) =
-                if in_flight.len() > MAX_IN_FLIGHT { in_flight.join_next().await } else { in_flight.try_join_next() }
-            {
-                add(done??);
+            loop {
+                let unanswered = self.counts.iter().sum::<u64>() as i64 - total.acknowledged;
+                let is_full = in_flight.len() > MAX_REQUESTS_IN_FLIGHT || unanswered > MAX_EVENTS_IN_FLIGHT;
+                let Some(done) = (if is_full { in_flight.join_next().await } else { in_flight.try_join_next() }) else {
+                    break;
+                };
+                add(&mut total, done??);
             }
         }
         while let Some(done) = in_flight.join_next().await {
-            add(done??);
+            add(&mut total, done??);
         }
         Ok(total)
     }
 
-    /// A body, and how many of its events go to each partition.
-    fn live(&mut self, events: u64) -> (Vec<u8>, Vec<u32>) {
-        let (mut body, mut records, mut record) = (Vec::new(), vec![0; self.partitions as usize], v1::Event::default());
-        for _ in 0..events {
-            records[partition_of(self.reports.next_into(&mut record), self.partitions) as usize] += 1;
-            message::encode(EVENTS_FIELD, &record, &mut body);
+    /// All that is due of the stream, and how many of its events go to each partition.
+    fn bodies(&mut self, stream: Stream, scheduled: Duration) -> (Vec<Body>, Vec<u32>) {
+        let (mut bodies, mut records) = (Vec::<Body>::new(), vec![0; self.partitions as usize]);
+        let (due, count) = (self.schedule.due(stream, scheduled), &mut self.counts[stream as usize]);
+        let mut record = v1::Event::default();
+        while *count < due && !(matches!(stream, Stream::Late) && self.backlogs.is_empty()) {
+            if bodies.last().is_none_or(|body| body.events >= self.schedule.batch) {
+                bodies.push(Body::new(if let Stream::Late = stream { Format::Protobuf } else { self.schedule.format }));
+            }
+            let body = bodies.last_mut().expect("one was just made if there was none");
+            let before = body.events;
+            let partition = match stream {
+                Stream::Live => {
+                    let partition = partition_of(self.reports.next_into(&mut record), self.partitions);
+                    body.push(&record);
+                    partition
+                }
+                Stream::Late => {
+                    let (partition, backlog) = self.backlogs.pop().expect("there is one");
+                    body.append(&backlog, split_batch(&backlog).count() as u32);
+                    partition
+                }
+                Stream::Hot => {
+                    record.fill(&self.hot_vehicle, &flooding(*count));
+                    body.push(&record);
+                    partition_of(&self.hot_vehicle, self.partitions)
+                }
+            };
+            records[partition as usize] += body.events - before;
+            *count += u64::from(body.events - before);
         }
-        (body, records)
-    }
-
-    fn late(&mut self, mut events: u64) -> (Vec<u8>, Vec<u32>) {
-        let (mut body, mut records) = (Vec::new(), vec![0; self.partitions as usize]);
-        while let Some((partition, backlog)) = self.backlogs.pop_if(|_| events > 0) {
-            let count = split_batch(&backlog).count() as u32;
-            records[partition as usize] += count;
-            events = events.saturating_sub(count.into());
-            body.extend(backlog);
-        }
-        (body, records)
+        (bodies, records)
     }
 }
 
-async fn post(request: RequestBuilder, events: u64) -> Result<Receipt> {
+/// A device in a loop. Its events share their second, and each has a position of its own, in no order.
+fn flooding(number: u64) -> Event {
+    let position = Position { lat_e7: 210_000_000 + (number * 7_919 % 100_003) as i32, lon_e7: 1_058_000_000 };
+    Event { ts: now_ms() / 1000, position, speed_dkmh: Some(0), valid: true, ..Event::default() }
+}
+
+async fn post(request: RequestBuilder, events: u32) -> Result<Receipt> {
     for retries in 0..MAX_TRIES {
         let response = request.try_clone().expect("the body is in memory").send().await?;
         if ![StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&response.status()) {
             let receipt: Receipt = response.error_for_status()?.json().await?;
-            ensure!(receipt.acknowledged as u64 == events, "the gateway rejected simulated events");
+            ensure!(receipt.acknowledged == i64::from(events), "the gateway rejected simulated events");
             return Ok(Receipt { retries, ..receipt });
         }
         tokio::time::sleep(RETRY).await;
