@@ -1,4 +1,4 @@
-<!-- The jars of a local Kafka broker and its tools. Kafka's own pom leaves out the log binding. -->
+<!-- The jars of a local Kafka broker, its tools and Connect. Kafka's own pom leaves out the log binding. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>wayfold</groupId>
@@ -14,6 +14,11 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-runtime</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>

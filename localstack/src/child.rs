@@ -71,6 +71,10 @@ impl Child {
         Ok(child)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw() as u32
+    }
+
     pub fn is_running(&self) -> bool {
         !self.parent.is_finished()
     }
@@ -93,11 +97,11 @@ impl Child {
         }
     }
 
-    fn logged(&self) -> String {
+    pub fn logged(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    fn log_tail(&self) -> String {
+    pub fn log_tail(&self) -> String {
         let logged = self.logged();
         let lines: Vec<_> = logged.lines().filter(|line| !line.starts_with('\t')).collect();
         format!("{} ends with:\n{}", self.log.display(), lines[lines.len().saturating_sub(12)..].join("\n"))

@@ -1,6 +1,6 @@
 //! One Apache Kafka node in KRaft mode, from jars that Maven fetches into the user's cache.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 
 use crate::child::{Child, Signals, run};
-use crate::{INSTALL_HINT, Options, cache_dir, free_port, kept_secret, on_free_port, private_dir};
+use crate::{INSTALL_HINT, Options, free_port, kept_secret, maven, on_free_port, private_dir};
 
 const VERSION: &str = "4.4.0";
 const MIN_JAVA: u32 = 17;
 const USUAL_PORT: u16 = 9092;
-const SIGNALS: Signals = Signals { stop: Signal::SIGTERM, crash: Signal::SIGKILL };
+pub(crate) const SIGNALS: Signals = Signals { stop: Signal::SIGTERM, crash: Signal::SIGKILL };
 
 pub struct Kafka {
     dir: PathBuf,
@@ -26,7 +26,7 @@ pub struct Kafka {
 impl Kafka {
     pub(crate) fn start(dir: &Path, options: &Options) -> Result<Self> {
         check_java()?;
-        let jars = jars().context("cannot fetch Kafka")?;
+        let jars = maven::jars("kafka", VERSION, include_str!("../kafka/pom.xml")).context("cannot fetch Kafka")?;
         private_dir(dir)?;
         on_free_port(options.usual_ports.then_some(USUAL_PORT), |port| {
             let mut kafka = Self { dir: dir.into(), jars: jars.clone(), port, sync: options.sync_kafka, child: None };
@@ -104,31 +104,4 @@ fn check_java() -> Result<()> {
     let major = printed.split(" version \"").nth(1).and_then(|text| text.split(['.', '"', '-']).next()?.parse().ok());
     ensure!(major.is_some_and(|major: u32| major >= MIN_JAVA), "Kafka needs Java {MIN_JAVA} or later ({INSTALL_HINT})");
     Ok(())
-}
-
-fn jars() -> Result<PathBuf> {
-    let cache = cache_dir()?;
-    let jars = cache.join(format!("kafka-{VERSION}"));
-    if jars.exists() {
-        return Ok(jars);
-    }
-    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}; set XDG_CACHE_HOME", cache.display()))?;
-    let lock = File::create(cache.join("kafka.lock"))?;
-    lock.lock()?;
-    if !jars.exists() {
-        tracing::info!("fetching Apache Kafka {VERSION} into {}, once", jars.display());
-        let work = tempfile::tempdir_in(&cache)?;
-        fs::write(work.path().join("pom.xml"), include_str!("../kafka/pom.xml"))?;
-        run(Command::new("mvn").current_dir(&work).args([
-            "--batch-mode",
-            "--quiet",
-            "--strict-checksums",
-            "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
-            &format!("-Dkafka.version={VERSION}"),
-            "-DincludeScope=runtime",
-            "-DoutputDirectory=jars",
-        ]))?;
-        fs::rename(work.path().join("jars"), &jars)?;
-    }
-    Ok(jars)
 }

@@ -2,7 +2,9 @@
 //! benchmarks. The children stop when their handle is dropped or this process dies, and reopen their data.
 
 mod child;
+mod connect;
 mod kafka;
+mod maven;
 mod postgres;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -13,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 pub use child::{Child, Signals};
+pub use connect::Connect;
 pub use kafka::Kafka;
 pub use postgres::Postgres;
 
