@@ -23,6 +23,8 @@ enum Design {
     PerEvent,
     BatchedRows,
     Wayfold,
+    /// Kafka Connect with Debezium's JDBC sink, which keeps only last positions. Maven fetches it once
+    StockSink,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -77,7 +79,7 @@ pub async fn run(arguments: &Arguments) -> Result<()> {
 async fn compare(arguments: &Arguments, servers: &Servers) -> Result<Report> {
     let (bench, wanted) = (&arguments.drain.bench, |design| arguments.designs.contains(&design));
     let (lengths, has_baseline) = (bench.lengths(), wanted(Design::PerEvent) || wanted(Design::BatchedRows));
-    ensure!(has_baseline || wanted(Design::Wayfold), "--designs must name one of Wayfold's own");
+    ensure!(has_baseline || wanted(Design::Wayfold), "--designs must name another design beside stock-sink");
     let mut drain = Drain::prepare(&arguments.drain, servers, has_baseline, wanted(Design::Wayfold)).await?;
     let (mut designs, mut tunings) = (BTreeMap::new(), Vec::new());
     for &design in Design::value_variants().iter().filter(|&&design| wanted(design)) {
@@ -91,6 +93,7 @@ async fn compare(arguments: &Arguments, servers: &Servers) -> Result<Report> {
             Design::Wayfold => {
                 drain.run_last(Trial::wayfold(servers.config.processor.lanes, lengths), arguments.takeover).await?
             }
+            Design::StockSink => drain::with_stock_sink(&arguments.drain, servers).await?,
         };
         eprintln!("  {} events/s", figures.events_per_s);
         designs.insert(design, figures);

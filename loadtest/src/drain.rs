@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::task::block_in_place;
 
 use crate::baseline::{self, Shape};
 use crate::bench::{self, Servers};
@@ -11,6 +12,7 @@ use crate::database::Database;
 use crate::meter::{Meter, hundredths};
 use crate::preload::preload;
 use crate::role::{Metrics, Role, Running};
+use crate::sink::Sink;
 use crate::traffic::{Fleet, Reports, fill};
 use crate::window::{Figures, Plan, Progress, measure};
 
@@ -20,6 +22,8 @@ pub const START: i64 = 1_788_228_000;
 const WARM_UP_ROUNDS: u64 = 17;
 /// Keeps a tiny fleet from driving on for years.
 const MAX_ROUNDS: u64 = 20_000;
+/// Java compiles the sink's code while it runs.
+const SINK_WARM_UP_EVENTS: u64 = 2_000_000;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -79,8 +83,7 @@ impl<'a> Drain<'a> {
         let warm_up_events =
             (arguments.max_rate * warm_up.as_secs()).max(u64::from(wayfold) * WARM_UP_ROUNDS * vehicles);
         let topic_events = (warm_up_events + arguments.max_rate * length.as_secs()).min(MAX_ROUNDS * vehicles);
-        eprintln!("filling the topic with {topic_events} events");
-        fill(&servers.config.kafka, reports, topic_events).await?;
+        fill(&servers.config.kafka, reports, topic_events, |shipment, record| shipment.add_event(record, None)).await?;
         for database in &stored {
             database.settle().await?;
         }
@@ -141,6 +144,25 @@ impl<'a> Drain<'a> {
         let figures = measure(&plan, &meter, progress).await?;
         Ok(Figures { track_bytes_per_event: meter.track_bytes_per_event().await?, ..figures })
     }
+}
+
+/// It has a topic and a table of its own. Its topic lasts for a third of the highest rate.
+pub async fn with_stock_sink(arguments: &Arguments, servers: &Servers) -> Result<Figures> {
+    let (fleet, (warm_up, length)) = (arguments.bench.fleet(START), arguments.bench.lengths());
+    let topic_events = SINK_WARM_UP_EVENTS + arguments.max_rate / 3 * (warm_up + length).as_secs();
+    servers.admin.lane().await?.execute("create database sink", &[]).await?;
+    let sink =
+        Sink::prepare(&servers.config.kafka, &servers.stack.postgres.url_of("sink"), fleet, topic_events).await?;
+    let connect = block_in_place(|| sink.start(&servers.stack))?;
+    let progress = async || {
+        connect.check()?;
+        Ok(Progress { committed: sink.committed().await?, unflushed: 0 })
+    };
+    let plan = Plan { warm_up, warm_up_events: SINK_WARM_UP_EVENTS, length, topic_events };
+    let figures = measure(&plan, &Meter::new(&sink.store, &[])?, progress).await?;
+    block_in_place(|| drop(connect));
+    sink.verify(fleet).await?;
+    Ok(figures)
 }
 
 async fn takeover_ms(heir: [Running; 1], partitions: i32) -> Result<f64> {

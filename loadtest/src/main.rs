@@ -12,6 +12,7 @@ mod preload;
 mod processes;
 mod role;
 mod run;
+mod sink;
 mod traffic;
 mod window;
 

@@ -2,9 +2,6 @@
 //!
 //! Connect's own converters do not read protobuf, so it gets the same events as JSON, in a topic of its own.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -16,11 +13,11 @@ use wayfold_localstack::{Connect, Stack};
 use wayfold_proto::v1;
 use wayfold_service::Config;
 use wayfold_service::config::Kafka;
-use wayfold_service::kafka::{ASK_TIMEOUT, Publisher, client_config, ensure_topics};
+use wayfold_service::kafka::{ASK_TIMEOUT, Shipment, client_config, ensure_topics};
 use wayfold_simulator::{Vehicle, plate};
 use wayfold_store::{Store, columns};
 
-use crate::traffic::{Fleet, Reports};
+use crate::traffic::{Fleet, Reports, fill};
 
 /// A batch writes each vehicle once, so a large one spares PostgreSQL. Four times this gained nothing.
 const BATCH: u32 = 50_000;
@@ -46,8 +43,6 @@ const SCHEMA: &str = concat!(
     r#"{"field":"speed","type":"int32","optional":true}]}"#,
 );
 const ROWS_PER_INSERT: usize = 20_000;
-const SHIPMENT: usize = 20_000;
-const SHIPMENTS_IN_FLIGHT: usize = 8;
 const VERIFIED_VEHICLES: u32 = 200;
 
 /// A record and a row, in the units of `v1::Event`.
@@ -68,7 +63,7 @@ impl<'a> Position<'a> {
 
 pub struct Sink {
     database: Url,
-    store: Store,
+    pub store: Store,
     partitions: TopicPartitionList,
     /// Reads the offsets of the connector's group, and never joins it.
     onlooker: BaseConsumer,
@@ -77,13 +72,17 @@ pub struct Sink {
 impl Sink {
     /// Stores a row for each vehicle in an empty database, and fills the sink's topic.
     pub async fn prepare(kafka: &Kafka, database_url: &str, fleet: Fleet, events: u64) -> Result<Self> {
-        let kafka = Kafka { topic: NAME.into(), delivery_timeout: Duration::from_secs(120), ..kafka.clone() };
+        let kafka = Kafka { topic: NAME.into(), ..kafka.clone() };
         let topic = ensure_topics(&Config { kafka: kafka.clone(), ..Config::default() }).await?.events;
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition_range(NAME, 0, topic.partitions - 1);
         let onlooker = client_config(&kafka)?.set("group.id", format!("connect-{NAME}")).create()?;
         let sink = Self { database: database_url.parse()?, store: Store::new(database_url, 1)?, partitions, onlooker };
-        fill(&kafka, Reports::new(sink.preload(fleet).await?), events).await?;
+        let add = |shipment: &mut Shipment<'_>, record: &v1::Event| {
+            let json = serde_json::to_vec(&Position::of(record)).expect("it has no map");
+            shipment.add_bytes(NAME, Some(&record.vehicle_id), None, Some(&json));
+        };
+        fill(&kafka, Reports::new(sink.preload(fleet).await?), events, add).await?;
         Ok(sink)
     }
 
@@ -175,26 +174,4 @@ impl Sink {
 /// An empty event stands in for a vehicle that has been silent all along.
 fn last_of(number: u32, mut events: Vec<Event>) -> v1::Event {
     v1::Event::of(&plate(number), &events.pop().unwrap_or_default())
-}
-
-async fn fill(kafka: &Kafka, mut reports: Reports, events: u64) -> Result<()> {
-    let publisher = Publisher::new(kafka)?;
-    let (mut in_flight, mut record, mut json) = (VecDeque::new(), v1::Event::default(), Vec::new());
-    for first in (0..events).step_by(SHIPMENT) {
-        let mut shipment = publisher.shipment();
-        for _ in (first..events).take(SHIPMENT) {
-            reports.next_into(&mut record);
-            json.clear();
-            serde_json::to_writer(&mut json, &Position::of(&record))?;
-            shipment.add_bytes(NAME, Some(&record.vehicle_id), None, Some(&json))?;
-        }
-        in_flight.push_back(shipment);
-        if in_flight.len() > SHIPMENTS_IN_FLIGHT {
-            in_flight.pop_front().expect("not empty").confirmed().await?;
-        }
-    }
-    for shipment in in_flight {
-        shipment.confirmed().await?;
-    }
-    Ok(())
 }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use wayfold_journey::{Event, Fold, Law, VehicleId};
 use wayfold_proto::v1;
 use wayfold_service::config::Kafka;
-use wayfold_service::kafka::Publisher;
+use wayfold_service::kafka::{Publisher, Shipment};
 use wayfold_simulator::{Vehicle, plate};
 
 /// A stored vehicle holds from a look-back's worth of events up to that and a track row's worth. Pasts of
@@ -122,7 +122,13 @@ impl Reports {
     }
 }
 
-pub async fn fill(kafka: &Kafka, mut reports: Reports, events: u64) -> Result<()> {
+pub async fn fill(
+    kafka: &Kafka,
+    mut reports: Reports,
+    events: u64,
+    add: impl Fn(&mut Shipment<'_>, &v1::Event),
+) -> Result<()> {
+    eprintln!("filling the topic with {events} events");
     let publisher = Publisher::new(&Kafka { delivery_timeout: Duration::from_secs(120), ..kafka.clone() })?;
     let (mut in_flight, mut record) = (VecDeque::new(), v1::Event::default());
     let (mut sent, mut reported) = (0, Instant::now());
@@ -130,7 +136,7 @@ pub async fn fill(kafka: &Kafka, mut reports: Reports, events: u64) -> Result<()
         let mut shipment = publisher.shipment();
         for _ in 0..SHIPMENT {
             reports.next_into(&mut record);
-            shipment.add_event(&record, None);
+            add(&mut shipment, &record);
         }
         sent += SHIPMENT as u64;
         in_flight.push_back(shipment.send());

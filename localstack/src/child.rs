@@ -71,10 +71,6 @@ impl Child {
         Ok(child)
     }
 
-    pub fn pid(&self) -> u32 {
-        self.pid.as_raw() as u32
-    }
-
     pub fn is_running(&self) -> bool {
         !self.parent.is_finished()
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::child::Child;
+use crate::child::{Child, Signals};
 use crate::{Stack, kafka, maven, private_dir, write_private};
 
 const DEBEZIUM_VERSION: &str = "3.6.0.Final";
@@ -36,12 +36,8 @@ impl Connect {
         let mut java = stack.kafka.java();
         java.current_dir(&dir).args(java_options);
         java.args(["org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties", "connector.properties"]);
-        let child = Child::start(java, kafka::SIGNALS, &dir.join("connect.log"), "Created connector");
+        let child = Child::start(java, Signals::USUAL, &dir.join("connect.log"), "Created connector");
         Ok(Self { child: child.context("Kafka Connect")? })
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.child.pid()
     }
 
     /// Fails if it has ended or logged an error. The process outlives a failed task, so waiting would never end.

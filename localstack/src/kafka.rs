@@ -13,7 +13,6 @@ use crate::{INSTALL_HINT, Options, free_port, kept_secret, maven, on_free_port, 
 const VERSION: &str = "4.4.0";
 const MIN_JAVA: u32 = 17;
 const USUAL_PORT: u16 = 9092;
-pub(crate) const SIGNALS: Signals = Signals { stop: Signal::SIGTERM, crash: Signal::SIGKILL };
 
 pub struct Kafka {
     dir: PathBuf,
@@ -71,7 +70,7 @@ impl Kafka {
         }
         let mut broker = self.java();
         broker.args(["-Xmx1G", "kafka.Kafka", "server.properties"]);
-        let child = Child::start(broker, SIGNALS, &self.dir.join("kafka.log"), "Kafka Server started");
+        let child = Child::start(broker, Signals::USUAL, &self.dir.join("kafka.log"), "Kafka Server started");
         self.child = Some(child.context("Kafka")?);
         Ok(())
     }
