@@ -12,12 +12,15 @@ use wayfold_journey::{RuleSet, SpeedZones};
 const MAX_NAMES_TOLD: usize = 50;
 
 /// `-` is standard input.
+pub fn open(path: &Path) -> Result<Box<dyn Read>> {
+    if path == "-" {
+        return Ok(Box::new(std::io::stdin()));
+    }
+    Ok(Box::new(File::open(path).with_context(|| path.display().to_string())?))
+}
+
 pub fn text(path: &Path) -> Result<String> {
-    let read = || {
-        let file: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
-        anyhow::Ok(read_text(file)?)
-    };
-    read().with_context(|| path.display().to_string())
+    read_text(open(path)?).with_context(|| path.display().to_string())
 }
 
 pub fn rules(name_or_path: &str) -> Result<RuleSet> {

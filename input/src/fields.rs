@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use wayfold_journey::{Driver, Event, Position, VehicleId};
 
 use crate::table::Columns;
-use crate::values::{parse_bool, parse_scaled, parse_time, was_a_float};
+use crate::values::{parse_bool, parse_scaled, parse_time, trim, was_a_float};
 
 /// Enough of a bad value to recognise it by.
 const MAX_QUOTED_CHARS: usize = 40;
@@ -98,7 +98,7 @@ impl<'a> Fields<'a> {
         field: Field,
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<Option<T>, EventError> {
-        let text = self.0[field as usize].as_deref().unwrap_or("").trim();
+        let text = trim(self.0[field as usize].as_deref().unwrap_or(""));
         if text.is_empty() {
             return Ok(None);
         }

@@ -2,10 +2,10 @@
 
 use std::io::Read;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use wayfold_journey::{Event, VehicleId};
 
 use crate::fields::{EventColumns, Fields};
+use crate::text::{Fault, LineEnds, Window};
 use crate::{parse_json, split_json, table};
 
 #[derive(Debug, thiserror::Error)]
@@ -30,27 +30,53 @@ pub struct Notes {
     pub ignored_columns: Vec<String>,
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark.
-pub fn read_text(file: impl Read) -> Result<String, FileError> {
-    let mut text = String::new();
-    let mut decoded = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(file);
-    decoded.read_to_string(&mut text).map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidData => FileError::NotText,
-        _ => FileError::Io(error),
-    })?;
-    Ok(text)
+/// JSON is held whole. CSV, the form that large files take, is read a block at a time.
+pub struct EventFile<'a>(Form<'a>);
+
+enum Form<'a> {
+    Json(String),
+    Csv(Window<'a>),
 }
 
-/// Hands each event to `take`. Stops at the first bad one, because a verdict without it could be wrong.
-pub fn read_events(text: &str, mut take: impl FnMut(VehicleId, Event)) -> Result<Notes, FileError> {
-    let text = text.trim_start_matches('\u{feff}');
-    if !text.trim_start().starts_with(['[', '{']) {
-        return table::read(text, &EventColumns, |row| {
+impl<'a> EventFile<'a> {
+    pub fn open(file: impl Read + 'a) -> Result<Self, FileError> {
+        let mut window = Window::new(file);
+        while !window.ended && !table::shows_header(window.text()?) {
+            window.grow()?;
+        }
+        let marks = window.text().map(|text| text.len() - text.trim_start_matches('\u{feff}').len())?;
+        window.pass(marks);
+        let is_json = window.text()?.trim_start().starts_with(['[', '{']);
+        Ok(Self(if is_json { Form::Json(window.into_rest()?) } else { Form::Csv(window) }))
+    }
+
+    pub fn json(&self) -> Option<&str> {
+        match &self.0 {
+            Form::Json(text) => Some(text),
+            Form::Csv(_) => None,
+        }
+    }
+
+    /// Hands each event to `take`, in order. Stops at the first bad one, because a verdict without it could be wrong.
+    pub fn read(self, mut take: impl FnMut(VehicleId, Event)) -> Result<Notes, FileError> {
+        let event = |row: table::Row<'_, _>| {
             let mut fields = Fields::default();
             row.cells().for_each(|(field, text)| fields.set(field, text.into()));
-            fields.event().map(|(vehicle, event)| take(vehicle, event)).map_err(|error| error.to_string())
-        });
+            fields.event().map_err(|error| error.to_string())
+        };
+        match self.0 {
+            Form::Json(text) => read_json(&text, take),
+            Form::Csv(window) => table::stream(window, &EventColumns, event, |(vehicle, event)| take(vehicle, event)),
+        }
     }
+}
+
+/// [`EventFile::read`] for text that is already at hand.
+pub fn read_events(text: &str, take: impl FnMut(VehicleId, Event)) -> Result<Notes, FileError> {
+    EventFile::open(text.as_bytes())?.read(take)
+}
+
+fn read_json(text: &str, mut take: impl FnMut(VehicleId, Event)) -> Result<Notes, FileError> {
     // One array, one object, or any number of either in a row: NDJSON is the commonest such row.
     for value in serde_json::Deserializer::from_str(text).into_iter::<&serde_json::value::RawValue>() {
         let mut fault = None;
@@ -58,8 +84,8 @@ pub fn read_events(text: &str, mut take: impl FnMut(VehicleId, Event)) -> Result
             match parse_json(json) {
                 Ok((vehicle, event)) => take(vehicle, event),
                 Err(error) => {
-                    let line = line_at(text, json.as_ptr().addr() - text.as_ptr().addr());
-                    fault = Some(FileError::Line { line, cause: error.to_string() });
+                    let offset = json.as_ptr().addr() - text.as_ptr().addr();
+                    fault = Some(Fault { offset, cause: error.to_string() }.located(LineEnds::default(), text));
                 }
             }
             fault.is_none()
@@ -67,9 +93,4 @@ pub fn read_events(text: &str, mut take: impl FnMut(VehicleId, Event)) -> Result
         fault.map_or(split.map_err(FileError::from), Err)?;
     }
     Ok(Notes::default())
-}
-
-pub(crate) fn line_at(text: &str, offset: usize) -> usize {
-    let count = |end: u8| text.as_bytes()[..offset].iter().filter(|&&byte| byte == end).count();
-    1 + count(b'\n').max(count(b'\r'))
 }

@@ -7,9 +7,11 @@ mod file;
 mod json;
 pub mod registry;
 mod table;
+mod text;
 mod values;
 
 pub use fields::EventError;
-pub use file::{FileError, Notes, read_events, read_text};
+pub use file::{EventFile, FileError, Notes, read_events};
 pub use json::{parse_json, parse_json_with, split_json, split_ndjson};
+pub use text::read_text;
 pub use values::parse_time;

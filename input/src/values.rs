@@ -3,6 +3,13 @@
 use jiff::Timestamp;
 use wayfold_journey::TIME_RANGE;
 
+/// [`str::trim`], without decoding the ends of the many values that have nothing to trim.
+#[inline]
+pub fn trim(text: &str) -> &str {
+    let is_bare = |end: Option<&u8>| end.is_none_or(u8::is_ascii_graphic);
+    if is_bare(text.as_bytes().first()) && is_bare(text.as_bytes().last()) { text } else { text.trim() }
+}
+
 /// Unix seconds from RFC 3339 or from a number of seconds. Fractions are cut off.
 pub fn parse_time(text: &str) -> Result<i64, &'static str> {
     let seconds = match Decimal::parse(text) {
@@ -29,10 +36,10 @@ pub fn parse_scaled<T: TryFrom<i64>>(text: &str, places: i32) -> Result<T, &'sta
 }
 
 pub fn parse_bool(text: &str) -> Result<bool, &'static str> {
-    let is_any = |words: [&str; 4]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
-    if is_any(["true", "1", "t", "yes"]) {
+    let is = |word| text.eq_ignore_ascii_case(word);
+    if is("true") || is("1") || is("t") || is("yes") {
         Ok(true)
-    } else if is_any(["false", "0", "f", "no"]) {
+    } else if is("false") || is("0") || is("f") || is("no") {
         Ok(false)
     } else {
         Err("is neither true nor false")

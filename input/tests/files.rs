@@ -4,6 +4,7 @@ use wayfold_journey::{Driver, Event, Position, VehicleId};
 const HEADER: &str = "vehicle_id,ts,lat,lon,speed_kmh,driver_id";
 const ROW: &str = "29a-123.45,2026-09-01T08:00:00+07:00,21.0285,105.8542,42.55,0079";
 const OBJECT: &str = r#"{"vehicle_id": "29A12345", "ts": 1788224400, "lat": 21.0285, "lon": 105.8542, "speed_kmh": 42.55, "driver_id": "0079"}"#;
+const LARGE_ROWS: usize = 30_000;
 
 fn expected() -> (VehicleId, Event) {
     let event = Event {
@@ -41,6 +42,7 @@ fn every_way_of_saving_an_event_reads_the_same() {
         OBJECT.into(),
         OBJECT.replace("\"lat\"", "\"Latitude\"").replace('{', r#"{"speed": 11.8, "timestamp": "x", "driver": {}, "#),
         format!("\u{feff}[\r\n{OBJECT}\r\n]"),
+        OBJECT.replace("29A", r"29\u0041"),
         format!("\n{OBJECT}\r\n\r\n"),
         OBJECT.replace("21.0285", r#""21.0285""#).replace('}', r#", "heading": null, "extra": {"a": [1]}}"#),
     ];
@@ -77,6 +79,41 @@ fn a_bad_file_names_the_line_and_the_cause() {
         assert!(error.contains(cause), "{file:?}: {error}");
     }
     assert!(read(b"vehicle_id\xff").unwrap_err().contains("not UTF-8"));
+}
+
+/// Several blocks long. Each row's time is its number.
+fn large_file(note: impl Fn(usize) -> String) -> String {
+    let rows: String = (0..LARGE_ROWS).map(|row| format!("A,{row},21,105,,,{}\n", note(row))).collect();
+    format!("{HEADER},note\n{rows}")
+}
+
+#[test]
+fn a_large_file_keeps_its_order_and_line_numbers_wherever_it_is_cut() {
+    let filler = "đường ".repeat(20);
+    let files = [
+        large_file(|_| filler.clone()),
+        large_file(|_| format!("\"{filler}\n\n\"\"x\"\"\n\"")),
+        large_file(|row| if row % 999 == 0 { "5\" wide".into() } else { filler.clone() }),
+        large_file(
+            |row| if row == 7 { format!("\"{}\"", format!("{filler}\n").repeat(LARGE_ROWS)) } else { "".into() },
+        ),
+    ];
+    for (file, line_end) in files.iter().zip(["\r", "\r\n", "\n", "\n"]) {
+        let bad_line = file.lines().count() + 1;
+        let file = file.replace('\n', line_end);
+        let events = read(file.trim_end_matches(line_end)).unwrap();
+        assert!(events.iter().map(|(_, event)| event.ts).eq(0..LARGE_ROWS as i64));
+        let error = read(format!("{file}A,x,21,105,,,{line_end}A,y,21,105,,,")).unwrap_err();
+        assert!(error.starts_with(&format!("line {bad_line}: ts \"x\"")), "{error}");
+    }
+}
+
+#[test]
+fn a_large_file_is_refused_for_an_open_quote_or_a_bad_byte() {
+    let open = large_file(|row| if row == 20_000 { "\"".into() } else { "x".repeat(150) });
+    assert!(read(open).unwrap_err().starts_with("line 20002: a quotation mark is not closed"));
+    let damaged = [large_file(|_| "x".repeat(150)).as_bytes(), b"\xff"].concat();
+    assert!(read(damaged).unwrap_err().contains("not UTF-8"));
 }
 
 #[test]

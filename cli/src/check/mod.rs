@@ -1,20 +1,21 @@
 //! `wayfold check`: the method on files.
 
+mod pile;
 pub mod table;
 
 use std::collections::BTreeMap;
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
+use rayon::prelude::*;
 use wayfold_input::evidence::Evidence;
-use wayfold_input::read_events;
 use wayfold_input::registry::{Kind, class_history, overlay};
-use wayfold_journey::{
-    ClassHistory, DriverTimeline, DropReason, Event, Law, RuleSet, Timeline, UNKNOWN_CLASS, VehicleId,
-};
+use wayfold_input::{EventFile, read_events};
+use wayfold_journey::{ClassHistory, DriverTimeline, DropReason, Law, RuleSet, Timeline, UNKNOWN_CLASS, VehicleId};
 
+use self::pile::Pile;
 use crate::files;
 
 #[derive(clap::Args)]
@@ -62,14 +63,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let rules = arguments.rules.as_deref().map(files::rules).transpose()?;
     let (mut events, mut brought) = (HashMap::default(), None);
     for path in &arguments.files {
-        read(&files::text(path)?, path, &mut events, &mut brought).with_context(|| path.display().to_string())?;
+        read(files::open(path)?, path, &mut events, &mut brought).with_context(|| path.display().to_string())?;
     }
     let Terms { rules, classes } = arguments.terms(rules, brought)?;
     let unlisted = rules.law(arguments.class.as_deref().unwrap_or(UNKNOWN_CLASS))?;
     let law_of =
         |id: &VehicleId| classes.get(id.as_str()).map_or_else(|| Law::clone(&unlisted), |own| rules.law_of(own));
     let mut vehicles: Vec<_> =
-        events.into_iter().map(|(id, events)| Timeline::of(id.clone(), events, &law_of(&id))).collect();
+        events.into_par_iter().map(|(id, pile)| Timeline::of(id.clone(), pile.into_events(), &law_of(&id))).collect();
     vehicles.sort_by(|a, b| a.vehicle_id.cmp(&b.vehicle_id));
     if vehicles.iter().all(|t| t.fixes == 0)
         && vehicles.iter().any(|t| t.dropped.contains_key(&DropReason::OutsideRegion))
@@ -117,12 +118,13 @@ impl Arguments {
 }
 
 fn read(
-    text: &str,
+    file: impl Read,
     path: &Path,
-    events: &mut HashMap<VehicleId, Vec<Event>>,
+    events: &mut HashMap<VehicleId, Pile>,
     brought: &mut Option<Terms>,
 ) -> Result<()> {
-    let evidence = Evidence::read(text)?;
+    let file = EventFile::open(file)?;
+    let evidence = file.json().map_or(Ok(None), Evidence::read)?;
     if let Some(evidence) = &evidence {
         ensure!(brought.is_none(), "only one of the files may be evidence, since each brings its own rules");
         if !evidence.reproduced || evidence.recomputing {
@@ -136,7 +138,10 @@ fn read(
         let rules = files::with_zones(RuleSet::parse(&evidence.rules.definition)?, evidence.zones.get(), path)?;
         *brought = Some(Terms { rules, classes: evidence.classes() });
     }
-    let text = evidence.map_or(text, |evidence| evidence.events.get());
-    let notes = read_events(text, |id, event| events.entry(id).or_default().push(event))?;
+    let take = |id, event| events.entry(id).or_default().push(event);
+    let notes = match evidence {
+        Some(evidence) => read_events(evidence.events.get(), take)?,
+        None => file.read(take)?,
+    };
     files::note_unknown(&notes.ignored_columns, path, true)
 }
