@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use memchr::{memchr, memchr_iter};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use wayfold_journey::{Event, VehicleId};
@@ -48,7 +49,9 @@ impl<'a, F: FnMut(&'a [u8]) -> bool> Visitor<'a> for Elements<F> {
 
 /// The lines that are not blank.
 pub fn split_ndjson(body: &[u8]) -> impl Iterator<Item = &[u8]> {
-    without_bom(body).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
+    let (body, mut start) = (without_bom(body), 0);
+    let ends = memchr_iter(b'\n', body).chain([body.len()]);
+    ends.map(move |end| body[std::mem::replace(&mut start, end + 1)..end].trim_ascii()).filter(|line| !line.is_empty())
 }
 
 /// Reads one event. Fields that an event does not have are passed over.
@@ -114,13 +117,16 @@ impl<'a> Visitor<'a> for Fields<'a> {
 impl<'a> Fields<'a> {
     fn take<E: de::Error>(&mut self, field: Field, value: &'a RawValue) -> Result<(), E> {
         let fault = |cause| E::custom(format_args!("{} {cause}", field.name()));
-        let text = match value.get().as_bytes()[0] {
+        let json = value.get();
+        let text = match json.as_bytes()[0] {
             _ if self.has(field) => return Err(fault("is given twice")),
             b'n' => "".into(),
             b'[' | b'{' => return Err(fault("must be a single value")),
             b't' | b'f' if matches!(field, Field::VehicleId | Field::DriverId) => return Err(fault("must be text")),
-            b'"' => serde_json::from_str::<Text>(value.get()).map_err(|_| fault("is damaged text"))?.0,
-            _ => value.get().into(),
+            // Only text with escapes needs reading a second time.
+            b'"' if memchr(b'\\', json.as_bytes()).is_none() => json[1..json.len() - 1].into(),
+            b'"' => serde_json::from_str::<Text>(json).map_err(|_| fault("is damaged text"))?.0,
+            _ => json.into(),
         };
         self.set(field, text);
         Ok(())
