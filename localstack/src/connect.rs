@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::child::{Child, Signals};
-use crate::{Stack, kafka, maven, private_dir, write_private};
+use crate::{Stack, maven, private_dir, write_private};
 
 const DEBEZIUM_VERSION: &str = "3.6.0.Final";
 

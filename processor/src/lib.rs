@@ -36,6 +36,8 @@ use crate::pulses::Pulses;
 
 const SETUP_RETRY: Duration = Duration::from_secs(1);
 const LAW_POLL: Duration = Duration::from_millis(500);
+/// Each blocks a thread, and every thread that the runtime has once started keeps memory of its own.
+const QUESTIONS_AT_ONCE: usize = 2;
 
 /// What the workers of one process share.
 struct Shared {
@@ -54,12 +56,22 @@ struct Shared {
     budget: Mutex<Budget>,
     publisher: Publisher,
     offsets: Offsets,
+    asking: Arc<Semaphore>,
     /// For people who look at `partition_owner`.
     owner: String,
     faults: Faults,
 }
 
 impl Shared {
+    /// For a question to Kafka, which blocks.
+    async fn ask<T: Send + 'static>(
+        self: Arc<Self>,
+        question: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.asking.clone().acquire_owned().await?;
+        tokio::task::spawn_blocking(move || (question(&self), turn).0).await?
+    }
+
     /// It may go back, since a restored database is behind what was last heard of it.
     fn note_rule_generation(&self, newest: i32) {
         self.rule_generation.send_if_modified(|known| std::mem::replace(known, newest) != newest);
@@ -99,6 +111,7 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
         setup,
         publisher,
         offsets,
+        asking: Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)),
         faults,
     });
     let watched = Arc::downgrade(&shared);

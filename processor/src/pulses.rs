@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio_util::task::AbortOnDropHandle;
 use wayfold_service::kafka::{Followed, follow};
 use wayfold_service::{Config, now_ms};
 use wayfold_store::{Claim, Warning};
@@ -53,7 +53,7 @@ pub enum SilenceWatch {
     #[default]
     Due,
     Resting(Instant),
-    Asking(Listening, JoinHandle<Result<i64>>),
+    Asking(Listening, AbortOnDropHandle<Result<i64>>),
     CatchingUp(Listening, i64),
 }
 
@@ -64,8 +64,9 @@ impl SilenceWatch {
         match self {
             Self::Resting(until) if *until > Instant::now() => {}
             Self::Due | Self::Resting(_) => {
-                let (asking, number) = (shared.clone(), claim.partition);
-                let ask = || spawn_blocking(move || asking.offsets.log_end(&asking.setup.topic.name, number));
+                let number = claim.partition;
+                let log_end = move |shared: &Shared| shared.offsets.log_end(&shared.setup.topic.name, number);
+                let ask = || AbortOnDropHandle::new(tokio::spawn(shared.clone().ask(log_end)));
                 *self = shared.pulses.unbroken.lock().map_or_else(rest, |listening| Self::Asking(listening, ask()));
             }
             Self::Asking(listening, answer) => match answer.now_or_never() {

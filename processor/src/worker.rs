@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::block_in_place;
 use wayfold_proto::{PROTOBUF, v1};
 use wayfold_service::metrics::{self, METRICS};
 use wayfold_service::now_ms;
@@ -115,8 +115,8 @@ impl<'a> Owner<'a> {
         let (number, started) = (feed.partition, Instant::now());
         let mut claim =
             shared.store.lane().await?.claim(&shared.setup, number, &shared.owner, fastrand::i64(..)).await?;
-        let (asking, asked_for, cursor, done) = (shared.clone(), claim.clone(), claim.next_offset, feed.done());
-        let start = spawn_blocking(move || asking.offsets.start(&asking.setup, &asked_for, done)).await??;
+        let (asked_for, cursor, done) = (claim.clone(), claim.next_offset, feed.done());
+        let start = shared.clone().ask(move |shared| shared.offsets.start(&shared.setup, &asked_for, done)).await?;
 
         // The journal is folded under the newest law. What that changes is still to be queued, or is in the queue.
         let setup = shared.store.setup().await?;

@@ -42,6 +42,7 @@ impl Served {
 
 impl Lane {
     /// The vehicles that have waited longest, late data first, with requests for about `max_events` in all.
+    /// Replayed events wait for their vehicle's late ones, or a copy would be merged first and take the credit.
     pub async fn waiting(&self, claim: &Claim, max_vehicles: i64, max_events: i64) -> Result<Vec<Waiting>> {
         let sql = "with oldest as (
                        select vehicle_id, row_number() over (order by can_wait, id) as turn from correction
@@ -51,7 +52,12 @@ impl Lane {
                    ), requests as (
                        select c.*, turn, sum(event_count) over (order by turn, first_at, id) - event_count as events_before
                        from chosen cross join lateral (
-                           select * from correction where vehicle_id = chosen.vehicle_id order by first_at, id limit $4
+                           select * from correction
+                           where vehicle_id = chosen.vehicle_id and not (cause = 'replay' and event_count > 0 and exists (
+                               select from correction
+                               where vehicle_id = chosen.vehicle_id and cause <> 'replay' and event_count > 0 offset 0
+                           ))
+                           order by first_at, id limit $4
                        ) c
                    )
                    select vehicle_id, id, cause, first_at, last_at, rewritten_until, events from requests

@@ -127,3 +127,25 @@ async fn late_events_revise_verdicts_within_the_look_back_and_show_while_they_wa
     world.sql_becomes(places, "201|0").await;
     assert_eq!(world.sql("select bool_and(overdue) from events('A')").await, "t");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_event_that_is_replayed_while_it_waits_still_counts_as_late_data() {
+    let world = World::start(&[]).await;
+    let processor = world.run("processor", &[]);
+    let start = days_ago(3);
+    let minutes = |range: std::ops::Range<i64>| range.map(|minute| driving("A", start, minute * 60)).collect::<Sent>();
+    world.http.send(&[minutes(0..10), minutes(20..200)].concat()).await;
+    world.caught_up().await;
+    world.sql("alter table track add constraint as_it_is check (start_state is null) not valid").await;
+    world.http.send(&minutes(10..20)).await;
+    world.sql_becomes("select bool_and(fault is not null) from correction", "t").await;
+    processor.end(nix::sys::signal::Signal::SIGTERM).await;
+
+    world.rewind();
+    let _processor = world.run("processor", &[]);
+    world.sql_becomes("select count(*) > 0 from correction where cause = 'replay' and event_count > 0", "t").await;
+    world.sql("alter table track drop constraint as_it_is; update partition_owner set epoch = epoch + 1").await;
+    world.corrected().await;
+    assert_eq!(world.sql("select sum(corrected_events), sum(corrected_duplicates) from partitions").await, "10|0");
+    assert_eq!(world.sql("select cause from violation where kind = 'data_loss'").await, "late_data");
+}

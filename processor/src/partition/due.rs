@@ -1,4 +1,4 @@
-//! Which rows a batch writes: those that a hard bound forces, then the oldest that the budget allows.
+//! Which rows a batch writes: those that a hard bound forces, then the oldest, to keep pace and as the budget allows.
 
 use parking_lot::Mutex;
 use wayfold_journey::Law;
@@ -40,11 +40,25 @@ impl Budget {
 impl Policy {
     pub(super) fn vehicle(&self, state: StoredVehicle, law: Law) -> Vehicle {
         let due_at_ts = self.due_at_ts(&state);
-        Vehicle { due_at_ts, state, law, heard_at: 0, warned_spell: 0, unwritten_from: None, is_due: false }
+        Vehicle {
+            due_at_ts,
+            state,
+            law,
+            heard_at: 0,
+            warned_spell: 0,
+            unwritten_from: None,
+            is_due: false,
+            is_paced: false,
+        }
     }
 
     pub(super) fn note_written(&self, vehicle: &mut Vehicle) {
-        (vehicle.unwritten_from, vehicle.is_due, vehicle.due_at_ts) = (None, false, self.due_at_ts(&vehicle.state));
+        (vehicle.unwritten_from, vehicle.is_due) = (None, false);
+        vehicle.due_at_ts = match vehicle.state.ledger.newest_ts().filter(|_| std::mem::take(&mut vehicle.is_paced)) {
+            // The pace has spread these writes already, and the grid would only add to them.
+            Some(newest_ts) => newest_ts + self.max_state_age_s,
+            None => self.due_at_ts(&vehicle.state),
+        };
     }
 
     /// Each vehicle has its own grid of times, so that a fleet that started together is not written together.
@@ -98,7 +112,21 @@ impl Partition {
         }
     }
 
-    pub(super) fn choose_due(&mut self, now_ms: i64, budget: &Mutex<Budget>) {
+    /// Writes as many rows as the journal's bound will ask for anyway. Left to that bound, a fleet whose rows were once
+    /// current together would fall due together for ever.
+    fn keep_pace(&mut self, records: i64) {
+        let (before, credit) = (self.due.len(), self.unpaid_records + records);
+        let owed = credit / MAX_UNFLUSHED_PER_VEHICLE - before as i64;
+        self.make_oldest_due_while(|_, chosen| (chosen as i64) < owed);
+        self.due[before..].iter().for_each(|&place| self.vehicles[place as usize].is_paced = true);
+        // Rows that fall due of themselves come unevenly, so some of them are carried forward.
+        let unpaid = credit - self.due.len() as i64 * MAX_UNFLUSHED_PER_VEHICLE;
+        let is_all_written = unpaid >= MAX_UNFLUSHED_PER_VEHICLE;
+        self.unpaid_records = if is_all_written { 0 } else { unpaid.max(-(self.vehicles.len() as i64)) };
+    }
+
+    pub(super) fn choose_due(&mut self, records: i64, now_ms: i64, budget: &Mutex<Budget>) {
+        self.keep_pace(records);
         let lowest_flushed = self.cursor - MAX_UNFLUSHED_PER_VEHICLE * self.vehicles.len() as i64;
         let too_old_ms = now_ms - (self.policy.max_state_age_s * 1000 - AGE_MARGIN_MS).max(0);
         self.make_oldest_due_while(|oldest, chosen| {

@@ -82,6 +82,8 @@ struct Vehicle {
     due_at_ts: i64,
     /// Whether it is listed in `Partition::due`.
     is_due: bool,
+    /// Whether that is to keep pace with the journal.
+    is_paced: bool,
 }
 
 /// A vehicle's first change since its row was written. Stale once the row has been written out of turn.
@@ -107,13 +109,15 @@ pub struct Partition {
     queue: VecDeque<Unwritten>,
     /// Vehicles to be written with the current batch.
     due: Vec<u32>,
+    /// Records for which the pace has yet to write a row. Below 0 it is ahead.
+    unpaid_records: i64,
 }
 
 impl Partition {
     /// Folds the records in and moves the cursor. If the plan is then not committed, discard the partition.
     pub fn plan(&mut self, records: &Records, now_ms: i64, budget: &Mutex<Budget>) -> Plan {
         let mut plan = self.take_in(records, now_ms);
-        self.choose_due(now_ms, budget);
+        self.choose_due(plan.commit.batch.map_or(0, |batch| batch.next_offset - batch.first_offset), now_ms, budget);
         let mut due = std::mem::take(&mut self.due);
         due.sort_unstable();
         plan.commit.vehicles.reserve(due.len());

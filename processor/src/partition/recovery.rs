@@ -32,6 +32,7 @@ impl Recovery {
             next_slot: 0,
             queue: VecDeque::new(),
             due: Vec::new(),
+            unpaid_records: 0,
         };
         partition.vehicles.reserve(stored.len());
         let places_by_slot = stored.into_iter().map(|state| (state.slot, partition.add(state))).collect();

@@ -105,7 +105,16 @@ fn the_journal_holds_at_most_sixteen_records_for_each_vehicle() {
         let flushed = rig.plan((0..10).map(|vehicle| record(vehicle, second))).commit.flushed_offset;
         rig.next_offset - flushed
     });
-    assert_eq!(unflushed.max(), Some(160));
+    assert!(unflushed.max() <= Some(160));
+}
+
+#[test]
+fn a_fleet_that_reports_often_is_written_at_an_even_pace() {
+    let mut rig = Rig::new(policy(), 0);
+    rig.plan((0..800).map(|vehicle| record(vehicle, 0)));
+    let rows: Vec<_> = (1..=160).map(|round| rig.rows((0..800).map(|vehicle| record(vehicle, round * 10)))).collect();
+    assert!(rows.iter().all(|&rows| rows <= 110), "{rows:?}");
+    assert!(rows[80..].iter().sum::<usize>() <= 80 * 54, "{rows:?}");
 }
 
 #[test]

@@ -23,6 +23,8 @@ const PAUSE_PER_RECORD: Duration = Duration::from_micros(8);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// So many make requests of a good size, and end a pause.
 const FULL_WAVE: usize = 20_000;
+/// A partition's records are scattered over the parcels, so each is asked of memory so many turns early.
+const PREFETCH_DISTANCE: usize = 6;
 
 /// One countdown for a whole shipment costs less than a future for each record.
 #[derive(Default)]
@@ -59,6 +61,7 @@ impl ProducerContext for Confirmations {
 }
 
 /// Its ranges are of its parcel's bytes.
+#[derive(Clone)]
 pub struct Record {
     pub topic: Range<u32>,
     pub key: Option<Range<u32>>,
@@ -153,15 +156,20 @@ impl Dispatcher {
 
     /// Returns how many partitions they were for.
     fn send(&self, parcels: &[Parcel]) -> u32 {
-        let mut groups = Vec::<Vec<(&Parcel, &Record)>>::new();
+        let mut groups = Vec::<Vec<(&Parcel, Record)>>::new();
         for parcel in parcels {
             for record in &parcel.records {
                 groups.resize_with(groups.len().max(usize::from(record.group) + 1), Vec::new);
-                groups[usize::from(record.group)].push((parcel, record));
+                groups[usize::from(record.group)].push((parcel, record.clone()));
             }
         }
-        let now_ms = now_ms();
-        for &(parcel, Record { topic, key, value, partition, .. }) in groups.iter().flatten() {
+        let (now_ms, mut ahead) = (now_ms(), groups.iter().flatten().skip(PREFETCH_DISTANCE));
+        for (parcel, Record { topic, key, value, partition, .. }) in groups.iter().flatten() {
+            if let Some((parcel, Record { value: Some(value), .. })) = ahead.next() {
+                // Its key follows it.
+                let ends = parcel.slice(value).as_ptr_range();
+                [ends.start, ends.end].into_iter().for_each(branches::prefetch_read_data::<u8, 0>);
+            }
             let topic = str::from_utf8(parcel.slice(topic)).expect("it was given as text");
             let mut record = BaseRecord::with_opaque_to(topic, parcel.countdown.clone()).timestamp(now_ms);
             [record.key, record.payload] = [key, value].map(|range| range.as_ref().map(|range| parcel.slice(range)));
