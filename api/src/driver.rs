@@ -7,7 +7,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use serde::Serialize;
 use serde_json::{Value, json};
-use wayfold_journey::{DAY_S, Drive, Driver, DriverTimeline, Duty, Offence, RuleSet, Utc, VehicleId};
+use wayfold_journey::{Drive, Driver, DriverTimeline, Duty, Offence, RuleSet, Utc, VehicleId};
 use wayfold_store::{Lane, Subject};
 
 use crate::caller::{Asker, Caller};
@@ -109,7 +109,7 @@ pub async fn timeline(api: Shared, caller: Asker, id: Path<String>, bounds: Quer
 async fn read(lane: &Lane, driver: &Driver, range: Range<i64>, rules: &RuleSet, caller: &Caller) -> Result<Value> {
     let (zone, sight) = (rules.zone(), caller.sight(lane, Subject::Driver(driver)).await?);
     // Whole weeks, and the stops that cross their edges.
-    let weeks = zone.start_of(zone.monday_of(range.start))..zone.start_of(zone.monday_of(range.end - 1) + 7);
+    let weeks = zone.whole_weeks(&range);
     let span = weeks.start - rules.longest_rest_s()..weeks.end + rules.longest_rest_s();
     let wheel = if sight.is_blind() { None } else { Wheel::read(lane, driver, span, caller).await? };
     let wheel = wheel.ok_or_else(|| not_found(format!("driving by {}", driver.as_str())))?;
@@ -120,7 +120,7 @@ async fn read(lane: &Lane, driver: &Driver, range: Range<i64>, rules: &RuleSet, 
     }
 
     // Whole days, since totals over a range that the caller can narrow would give the times away.
-    let whole_days = zone.midnight_before(range.start)..zone.midnight_before(range.end - 1) + DAY_S;
+    let whole_days = zone.whole_days(&range);
     let Split { drives, uncounted_s, elsewhere_s } = wheel.split(&duty, sight.clip(whole_days.clone()));
 
     let (mut violations, mut conflicts) = (Vec::new(), Vec::new());

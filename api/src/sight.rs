@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::{Value, json};
 use wayfold_input::parse_time;
 use wayfold_input::registry::Kind;
-use wayfold_journey::{DAY_S, Outcome, Period, Utc, Zone};
+use wayfold_journey::{Outcome, Period, Utc, Zone};
 use wayfold_store::{Lane, Subject};
 
 use crate::Result;
@@ -67,7 +67,7 @@ pub fn blur(value: &mut Value, zone: Zone) {
             for (name, field) in fields {
                 match (name.as_str(), time_in(field)) {
                     ("start" | "since" | "at", Some(ts)) => *field = json!(Utc(zone.midnight_before(ts))),
-                    ("end", Some(ts)) => *field = json!(Utc(zone.midnight_before(ts - 1) + DAY_S)),
+                    ("end", Some(ts)) => *field = json!(Utc(zone.whole_days(&(ts - 1..ts)).end)),
                     _ => blur(field, zone),
                 }
             }

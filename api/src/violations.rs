@@ -3,7 +3,7 @@
 use axum::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wayfold_journey::{DAY_S, Zone};
+use wayfold_journey::Zone;
 use wayfold_store::{Case, Lane, Subject};
 
 use crate::caller::{Asker, Caller};
@@ -65,7 +65,7 @@ pub async fn list(api: Shared, caller: Asker, filter: Query<Filter>) -> Result<J
             return Err(not_found(subject));
         }
         if caller.operator.is_some() && driver.is_some() {
-            range = zone.midnight_before(range.start)..zone.midnight_before(range.end - 1) + DAY_S;
+            range = zone.whole_days(&range);
         }
         let cases = lane.cases(subject, &range).await?;
         Ok(cases.iter().filter_map(|case| shown(case, &sight, &caller, zone)).collect::<Vec<_>>())

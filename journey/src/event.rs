@@ -35,6 +35,11 @@ impl Event {
         self.ts.cmp(&other.ts).then_with(|| ties(self).cmp(&ties(other)))
     }
 
+    /// Also one that is not valid, unless it is the placeholder for none.
+    pub fn reported_position(&self) -> Option<Position> {
+        Some(self.position).filter(|&position| self.valid || position != Position::default())
+    }
+
     /// Whether it was received after the time that the law gives for resending.
     pub fn is_overdue(&self, rules: &RuleSet) -> bool {
         self.received_at - self.ts > rules.at(self.ts).rules.resend_s

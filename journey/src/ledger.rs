@@ -172,9 +172,7 @@ impl Ledger {
     }
 
     pub(crate) fn folds_like(&self, other: &Self) -> bool {
-        self.fold == other.fold
-            && self.recent.base_state() == other.recent.base_state()
-            && self.packed() == other.packed()
+        self.fold == other.fold && self.recent.is_like(&other.recent)
     }
 
     /// Has the next seal write `history` too.

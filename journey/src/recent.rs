@@ -131,6 +131,13 @@ impl Recent {
         &self.base_state
     }
 
+    /// Whether it has the same events, and the same states before them and wherever both have noted one.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let agrees =
+            |(run, state): &(Run, _)| other.rows.full.iter().all(|(r, s)| r.last_ts != run.last_ts || s == state);
+        self.base_state == other.base_state && self.packed() == other.packed() && self.rows.full.iter().all(agrees)
+    }
+
     pub fn base(&self) -> Fold {
         match self.base_state.is_empty() {
             true => Fold::default(),

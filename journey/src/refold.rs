@@ -37,8 +37,8 @@ impl Request {
 
     /// For a change of the law within `span`, unless the vehicle has no event that late.
     pub fn after_change(cause: Cause, span: RangeInclusive<i64>, ledger: &Ledger) -> Option<Self> {
-        // Events that move to tracks meanwhile are folded by the new law, and the live fold after them is not. Meeting
-        // a stored state would then prove nothing, so a span that ends near the ledger goes on through it.
+        // Events that move to tracks meanwhile may be folded by the new law, and the live fold after them is not.
+        // Meeting a stored state would then prove nothing, so a span that ends near the ledger goes on through it.
         let until = if Some(span.end() + DAY_S) > ledger.sealed_until() { TIME_RANGE.end } else { *span.end() };
         (ledger.newest_ts() >= Some(*span.start())).then(|| Self::recompute(cause, *span.start()..=until))
     }

@@ -14,7 +14,7 @@ use crate::preload::preload;
 use crate::role::{Metrics, Role, Running};
 use crate::sink::Sink;
 use crate::traffic::{Fleet, Reports, fill};
-use crate::window::{Figures, Plan, Progress, measure};
+use crate::window::{Figures, Plan, Progress, in_time, measure};
 
 /// 2026-09-01 09:00 in Vietnam. Admission goes by the time of receipt, which is simulated too.
 pub const START: i64 = 1_788_228_000;
@@ -121,7 +121,8 @@ impl<'a> Drain<'a> {
         let mut figures = self.time(&database, trial, [start()?]).await?;
         database.verify(self.fleet).await.context("the design is wrong")?;
         if times_takeover {
-            figures.takeover_ms = Some(takeover_ms([start()?], database.setup.topic.partitions).await?);
+            figures.takeover_ms =
+                Some(in_time("the takeover", takeover_ms([start()?], database.setup.topic.partitions)).await?);
         }
         database.delete(self.servers).await?;
         Ok(figures)

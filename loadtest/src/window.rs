@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::meter::{Costs, Meter, hundredths};
 
 pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
+/// Loading a whole country's vehicles takes less.
+const PATIENCE: Duration = Duration::from_secs(300);
 const USUAL_SIZE_LOOKS: usize = 10;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -83,6 +85,11 @@ pub async fn measure(plan: &Plan, meter: &Meter<'_>, progress: impl AsyncFn() ->
     })
 }
 
+/// For what may never come, such as readiness on a full disk.
+pub async fn in_time<T>(what: &str, coming: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, coming).await.with_context(|| format!("{what} did not come within {PATIENCE:?}"))?
+}
+
 async fn wait(
     stage: &str,
     progress: &impl AsyncFn() -> Result<Progress>,
@@ -90,6 +97,7 @@ async fn wait(
 ) -> Result<Progress> {
     let started = Instant::now();
     let mut reported = (started, progress().await?.committed);
+    let mut last_progress = started;
     loop {
         tokio::time::sleep(LOOK_INTERVAL).await;
         let now = progress().await?;
@@ -97,6 +105,10 @@ async fn wait(
             return Ok(now);
         }
         if reported.0.elapsed() >= PROGRESS_INTERVAL {
+            if now.committed > reported.1 {
+                last_progress = Instant::now();
+            }
+            ensure!(last_progress.elapsed() < PATIENCE, "nothing has been committed for {PATIENCE:?}");
             let rate = (now.committed - reported.1) as f64 / reported.0.elapsed().as_secs_f64();
             eprintln!("  {stage}: {rate:.0} events/s, {} committed, {} unflushed", now.committed, now.unflushed);
             reported = (Instant::now(), now.committed);

@@ -105,9 +105,9 @@ impl Corrections {
     }
 
     /// Only a step that has emptied the queue takes a place in the spacing: after a full one, there may be more.
-    fn gather(&mut self, shared: &Shared, vehicles: usize) {
+    fn gather(&mut self, shared: &Shared, requests: usize) {
         self.gathers_until = Instant::now() + GATHERING;
-        if vehicles < MAX_VEHICLES as usize {
+        if requests < MAX_VEHICLES as usize {
             let mut last = shared.last_small_step.lock();
             *last = self.gathers_until.max(*last + SMALL_STEP_SPACING).min(Instant::now() + LONGEST_GATHERING);
             self.gathers_until = *last;
@@ -151,9 +151,8 @@ impl Corrections {
             self.waiting = 0;
             return Ok(());
         }
-        let leaves_requests = |(w, step): (&Waiting, &Result<Option<Refold>, _>)| matches!(step, Ok(Some(step)) if step.served < w.requests.len() || step.remaining.len() > 1);
-        if max_vehicles > 1 && !is_cut_short && !waiting.iter().zip(&steps).any(leaves_requests) {
-            self.gather(shared, waiting.len());
+        if max_vehicles > 1 && !is_cut_short && !leaves_requests(&waiting, &steps) {
+            self.gather(shared, waiting.iter().map(|vehicle| vehicle.requests.len()).sum());
         }
 
         let (mut commit, mut states, mut stored) = (Commit::between_batches(claim), Vec::new(), stored.into_iter());
@@ -203,6 +202,16 @@ impl Corrections {
 fn is_cut_short(tracks: &[Vec<Track>]) -> bool {
     let rows = || tracks.iter().map(|rows| rows.len() as i64);
     rows().sum::<i64>() >= MAX_ROWS || rows().max() >= Some(MAX_ROWS_EACH)
+}
+
+/// A refold that has only run out of rows does not count: nearly every step has one, and it may wait for the next.
+fn leaves_requests(waiting: &[Waiting], steps: &[Result<Option<Refold>, String>]) -> bool {
+    let events: usize = waiting.iter().flat_map(|vehicle| &vehicle.requests).map(|request| request.events.len()).sum();
+    let leaves = |vehicle: &Waiting, step: &Refold| {
+        step.served < vehicle.requests.len() || step.remaining.iter().any(|request| request.rewritten_until.is_none())
+    };
+    events >= MAX_LATE_EVENTS as usize
+        || waiting.iter().zip(steps).any(|(vehicle, step)| matches!(step, Ok(Some(step)) if leaves(vehicle, step)))
 }
 
 /// The last time that a step is known to need.

@@ -38,6 +38,8 @@ const SETUP_RETRY: Duration = Duration::from_secs(1);
 const LAW_POLL: Duration = Duration::from_millis(500);
 /// Each blocks a thread, and every thread that the runtime has once started keeps memory of its own.
 const QUESTIONS_AT_ONCE: usize = 2;
+/// After this it is asked all the same, since those before it may be about a partition that has no leader.
+const QUESTION_QUEUEING: Duration = Duration::from_secs(1);
 
 /// What the workers of one process share.
 struct Shared {
@@ -68,7 +70,7 @@ impl Shared {
         self: Arc<Self>,
         question: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = self.asking.clone().acquire_owned().await?;
+        let turn = tokio::time::timeout(QUESTION_QUEUEING, self.asking.clone().acquire_owned()).await;
         tokio::task::spawn_blocking(move || (question(&self), turn).0).await?
     }
 

@@ -70,9 +70,7 @@ impl v1::Event {
         self.clear();
         self.vehicle_id.push_str(vehicle.as_str());
         self.ts = Some(event.ts);
-        if event.valid || event.position != Position::default() {
-            (self.lat_e7, self.lon_e7) = (Some(event.position.lat_e7), Some(event.position.lon_e7));
-        }
+        (self.lat_e7, self.lon_e7) = event.reported_position().map(|at| (at.lat_e7, at.lon_e7)).unzip();
         self.speed_dkmh = event.speed_dkmh;
         self.heading = event.heading;
         self.driver_id.push_str(event.driver.as_ref().map_or("", Driver::as_str));

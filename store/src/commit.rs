@@ -83,7 +83,8 @@ impl Lane {
     }
 
     /// Commits all parts or none. They must be of one rule generation, and in the order of their partitions.
-    /// An error does not say whose fault it is, so each must then be tried alone; the fence makes that safe.
+    /// An error does not say whose fault it is, so each must then be tried alone. Should it have committed
+    /// after all, the fence and the guards refuse all that would do harm twice.
     pub async fn commit_together(&mut self, parts: &[Part<'_>]) -> Result<()> {
         self.commit_in(Frame::SHARED_WRITE, parts).await
     }

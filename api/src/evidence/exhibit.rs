@@ -77,7 +77,7 @@ impl Exhibit {
 
     pub fn entries(&self, dropped: &[Option<DropReason>]) -> impl Iterator<Item = EventEntry> {
         self.events.iter().zip(dropped).enumerate().map(|(place, (event, &dropped))| {
-            let position = Some(event.position).filter(|&position| event.valid || position != Position::default());
+            let position = event.reported_position();
             EventEntry {
                 vehicle_id: self.id.clone(),
                 ts: Utc(event.ts),

@@ -75,10 +75,10 @@ async fn gather(lane: &Lane, id: i64, rules: &RuleSet, caller: &Caller) -> Resul
         }
         let Some(exhibits) = Exhibit::read_all(lane, &readings, span, MAX_EVENTS).await? else { break };
         let recomputing = readings.iter().any(|(reading, _)| reading.currency.recomputing);
-        let found = block_in_place(|| Evidence::of(&case, json.clone(), &exhibits, rules, split.as_ref()));
+        let found = block_in_place(|| Evidence::of(&case, json.clone(), &exhibits, rules, split.as_ref(), recomputing));
         let is_final = found.reproduced || split.is_some_and(|split| split.elsewhere_s > 0);
         if found.reproduced || best.is_none() {
-            best = Some((Evidence { recomputing, ..found }, vehicles));
+            best = Some((found, vehicles));
         }
         if is_final {
             break;
@@ -108,7 +108,14 @@ fn verdicts(exhibits: &[Exhibit], traces: &[Trace<'_>], driver: Option<&Driver>,
 }
 
 impl Evidence {
-    fn of(case: &Case, violation: Value, exhibits: &[Exhibit], rules: &RuleSet, split: Option<&Split>) -> Self {
+    fn of(
+        case: &Case,
+        violation: Value,
+        exhibits: &[Exhibit],
+        rules: &RuleSet,
+        split: Option<&Split>,
+        recomputing: bool,
+    ) -> Self {
         let Recorded { violation: recorded, withdrawn, .. } = &case.record;
         let traces: Vec<_> = exhibits.iter().map(|exhibit| Trace::of(&exhibit.events, &exhibit.law)).collect();
         let driver = case.driver.as_ref().filter(|_| case.vehicle.is_none());
@@ -133,7 +140,7 @@ impl Evidence {
             evidence_version: wayfold_input::evidence::VERSION,
             violation,
             reproduced: found.is_some() != *withdrawn,
-            recomputing: false,
+            recomputing,
             arithmetic: if *withdrawn { Value::Null } else { arithmetic::of(judged, &legs, split, rules) },
             rules: json!({"name": rules.name(), "versions": versions.collect::<Vec<_>>(), "definition": rules.definition()}),
             zones: FeatureCollection { features },

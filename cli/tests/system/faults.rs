@@ -187,3 +187,15 @@ async fn a_database_restored_from_an_older_copy_regains_its_events() {
     let _processor = world.run("processor", &BEHIND);
     world.equals_the_fold_of(&sent).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partition_that_waits_for_a_lock_holds_up_no_other() {
+    let (world, _processor, load) = under_load(&BEHIND).await;
+    let blocker = world.session().await;
+    blocker.batch_execute("begin; select from partition_owner where partition = 0 for update").await.unwrap();
+    let others = "select sum(next_offset) from partitions where partition > 0";
+    let before: i64 = world.sql(others).await.parse().unwrap();
+    world.sql_becomes(&format!("select ({others}) > {before} + 2000"), "t").await;
+    blocker.batch_execute("commit").await.unwrap();
+    world.equals_the_fold_of(&load.finish().await).await;
+}

@@ -7,7 +7,7 @@ mod speed_zones;
 mod values;
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 pub use law::{ClassHistory, Law, Terms, changed_span};
@@ -55,6 +55,15 @@ impl Zone {
         const THURSDAY: i32 = 3;
         let day = self.day_of(ts);
         day - (day + THURSDAY).rem_euclid(7)
+    }
+
+    /// The days that the span touches.
+    pub fn whole_days(self, span: &Range<i64>) -> Range<i64> {
+        self.midnight_before(span.start)..self.midnight_before(span.end - 1) + DAY_S
+    }
+
+    pub fn whole_weeks(self, span: &Range<i64>) -> Range<i64> {
+        self.start_of(self.monday_of(span.start))..self.start_of(self.monday_of(span.end - 1) + 7)
     }
 
     /// Unix seconds from RFC 3339, or from a date, which means its start.

@@ -237,3 +237,19 @@ fn folding_again_by_the_same_law_writes_nothing() {
     owner.finish(5);
     assert_eq!(owner.rows_written, 0);
 }
+
+#[test]
+fn a_change_of_law_reaches_the_state_at_which_a_row_is_yet_to_be_cut() {
+    // Too brief to be a violation, and under way as the first row fills.
+    let events = Trip::moving().steps(60, 5, 70.0, 50.0).steps(2, 5, 140.0, 100.0).steps(80, 5, 70.0, 50.0).events;
+    let lenient = "name = 'x'\nextends = 'vn'\n[[version]]\nclass.unknown.limit_kmh = 120";
+    let lenient = RuleSet::parse(lenient).unwrap();
+    let mut owner = having_taken(&events[..70]);
+    owner.adopt(&lenient, &Vec::new());
+    owner.finish(128);
+    owner.take(&events[70..], true);
+    let mut on_time = Owner::new(lenient.unregistered_law());
+    on_time.take(&events, true);
+    assert_eq!(owner.stored.tracks, on_time.stored.tracks);
+    assert_ne!(owner.stored.tracks, having_taken(&events).stored.tracks);
+}

@@ -96,11 +96,6 @@ impl Latencies {
         }
     }
 
-    /// The records sent, which are not all on the topic yet.
-    pub fn offsets_sent(&self) -> i64 {
-        self.partitions.iter().map(|(next_offset, _)| next_offset).sum()
-    }
-
     pub fn is_settled(&self) -> bool {
         self.partitions.iter().all(|(_, pending)| pending.is_empty())
     }

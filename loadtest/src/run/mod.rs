@@ -30,6 +30,7 @@ use crate::output::{plot, print_side_by_side};
 use crate::preload::{Preloaded, preload};
 use crate::role::Running;
 use crate::traffic::{BACKLOG_EVENTS, Fleet};
+use crate::window::in_time;
 
 const MAX_HEAD_START_S: i64 = 360 * DAY_S;
 const BURST: Duration = Duration::from_secs(60);
@@ -143,7 +144,8 @@ impl Arguments {
         let database = Database::create(false, servers).await?;
         let preloaded = preload(fleet, std::slice::from_ref(&database)).await?;
         database.settle().await?;
-        let (target, roles) = Target::start(&database, self.api_rate > 0, &servers.stack.folder.path).await?;
+        let starting = Target::start(&database, self.api_rate > 0, &servers.stack.folder.path);
+        let (target, roles) = in_time("readiness", starting).await?;
         self.measure(fleet, preloaded, (&target, &roles), &database).await
     }
 
@@ -173,6 +175,11 @@ impl Arguments {
             true => println!("{}", serde_json::to_string_pretty(&report)?),
             false => print_side_by_side([(String::new(), &report)])?,
         }
-        self.plot.as_ref().map_or(Ok(()), |path| plot(path, &observed.panels()))
+        self.plot.as_ref().map_or(Ok(()), |path| plot(path, &observed.panels()))?;
+        if receipt.retries > 0 {
+            eprintln!("some requests were sent again, so latencies and lag may be understated; lower --rate");
+        }
+        ensure!(report.lost == 0, "{} acknowledged events were not applied", report.lost);
+        Ok(())
     }
 }

@@ -34,9 +34,8 @@ pub async fn observe(
     started: Instant,
 ) -> Result<Watched> {
     let first = Tally::first(meter.store).await?;
-    let (latencies, sent) = Latencies::new(&first.cursors, hot_partition);
-    let (latencies, all_sent, settled) =
-        (parking_lot::Mutex::new(latencies), CancellationToken::new(), CancellationToken::new());
+    let (mut latencies, sent) = Latencies::new(&first.cursors, hot_partition);
+    let (all_sent, settled) = (CancellationToken::new(), CancellationToken::new());
     let sending = async {
         let _all_sent = all_sent.drop_guard_ref();
         tokio_util::task::AbortOnDropHandle::new(tokio::spawn(sender.send(started, sent))).await?
@@ -47,7 +46,6 @@ pub async fn observe(
             let was_all_sent = all_sent.is_cancelled();
             tokio::time::sleep(LOOK_INTERVAL).await;
             let cursors = cursors(meter.store).await?;
-            let mut latencies = latencies.lock();
             latencies.note(&cursors, started.elapsed());
             if was_all_sent && (latencies.is_settled() || latencies.is_stuck(PATIENCE)) {
                 return anyhow::Ok(());
@@ -59,9 +57,9 @@ pub async fn observe(
         meter.read().await
     };
     let metering = async { Ok([read_at(schedule.warm_up).await?, read_at(schedule.warm_up + schedule.length).await?]) };
-    let sampling = sample(first, meter, started, || latencies.lock().offsets_sent(), &settled);
+    let sampling = sample(first, meter, started, schedule, &settled);
     let (receipt, (), readings, samples) = tokio::try_join!(sending, timing, metering, sampling)?;
-    Ok(Watched { samples, latencies: latencies.into_inner(), receipt, readings })
+    Ok(Watched { samples, latencies, receipt, readings })
 }
 
 /// Goes on after `settled` until the corrections have all been worked off, or make no more progress.
@@ -69,16 +67,17 @@ async fn sample(
     mut tally: Tally,
     meter: &Meter<'_>,
     started: Instant,
-    offsets_sent: impl Fn() -> i64,
+    schedule: &Schedule,
     settled: &CancellationToken,
 ) -> Result<Vec<Sample>> {
     let (mut samples, mut last_progress, mut shown) = (Vec::new(), Instant::now(), 0);
+    let offsets_before: i64 = tally.cursors.iter().sum();
     for second in 0.. {
         tokio::time::sleep_until((started + Duration::from_secs(second)).into()).await;
         meter.roles.iter().try_for_each(Running::check)?;
-        let (was_settled, before, sent) = (settled.is_cancelled(), tally.applied(), offsets_sent());
+        let (was_settled, before, due) = (settled.is_cancelled(), tally.applied(), schedule.all_due(started.elapsed()));
         tally = tally.next(meter.store).await?;
-        let lag = (sent - tally.cursors.iter().sum::<i64>()).max(0);
+        let lag = (offsets_before + due as i64 - tally.cursors.iter().sum::<i64>()).max(0);
         samples.push(Sample {
             at: started.elapsed(),
             tally: tally.clone(),

@@ -17,7 +17,7 @@ const RECOVERED_MS: u64 = 500;
 pub struct Sample {
     pub at: Duration,
     pub tally: Tally,
-    /// Events that have been sent and not committed.
+    /// Events that are due by the schedule and not committed, whether or not they could be sent.
     pub lag: i64,
     pub processor_bytes: u64,
 }
@@ -49,7 +49,7 @@ pub struct Report {
     /// Of those on the hot vehicle's partition, whether or not it sends.
     neighbour_latency_ms: Option<Percentiles>,
     api_latency_ms: Option<Percentiles>,
-    lost: i64,
+    pub lost: i64,
     /// Requests that got 429 or 503, and were sent again.
     retries: u64,
     at_start: Debts,

@@ -56,6 +56,8 @@ enum Stream {
     Hot,
 }
 
+const STREAMS: [Stream; 3] = [Stream::Live, Stream::Late, Stream::Hot];
+
 pub struct Sender {
     schedule: Schedule,
     client: Client,
@@ -71,6 +73,11 @@ pub struct Sender {
 }
 
 impl Schedule {
+    /// How many events should have been sent by then.
+    pub fn all_due(&self, elapsed: Duration) -> u64 {
+        STREAMS.iter().map(|&stream| self.due(stream, elapsed.min(self.warm_up + self.length))).sum()
+    }
+
     /// How many events of the stream should have been sent by then.
     fn due(&self, stream: Stream, elapsed: Duration) -> u64 {
         let (rate, sending) = match stream {
@@ -104,7 +111,7 @@ impl Sender {
         };
         for scheduled in (1..).map(|tick| TICK * tick).take_while(|&scheduled| scheduled <= warm_up + length) {
             tokio::time::sleep_until((started + scheduled).into()).await;
-            for stream in [Stream::Live, Stream::Late, Stream::Hot] {
+            for stream in STREAMS {
                 let (bodies, records) = self.bodies(stream, scheduled);
                 sent.send(Sent {
                     scheduled,

@@ -120,6 +120,8 @@ impl Partition {
         self.choose_due(plan.commit.batch.map_or(0, |batch| batch.next_offset - batch.first_offset), now_ms, budget);
         let mut due = std::mem::take(&mut self.due);
         due.sort_unstable();
+        // A refold may have written a vehicle that recovery had listed, and this batch listed it again.
+        due.dedup();
         plan.commit.vehicles.reserve(due.len());
         for (turn, &place) in due.iter().enumerate() {
             due.get(turn + PREFETCH_DISTANCE).inspect(|&&ahead| self.vehicles.prefetch(ahead));

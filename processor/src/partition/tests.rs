@@ -226,3 +226,12 @@ fn silence_is_warned_of_once_and_only_after_we_have_listened_that_long() {
     assert_eq!(judge(2000, midnight + DAY_S, &mut judged_until), [(WarningKind::NoValidData, midnight); 2]);
     assert_eq!(judge(2000, midnight + DAY_S + 60, &mut judged_until), []);
 }
+
+#[test]
+fn a_vehicle_that_a_refold_wrote_while_it_was_due_is_written_once() {
+    let mut rig = Rig::new(Policy { write_through: true, ..policy() }, 0);
+    rig.plan([record(0, 0)]);
+    rig.partition.touch(0, 1, NOW_MS, true);
+    rig.partition.install(rig.partition.vehicles[0].state.clone());
+    assert_eq!(rig.rows([record(0, 60)]), 1);
+}

@@ -23,7 +23,6 @@ pub struct Job<'a> {
     /// It, in whole days or weeks where those have limits.
     pub terms: RangeInclusive<i64>,
     pub cause: Cause,
-    is_live: bool,
     margin_s: i64,
 }
 
@@ -33,8 +32,8 @@ pub fn touches(span: &Range<i64>, other: &RangeInclusive<i64>) -> bool {
 
 /// The span in whole weeks if any of them, or a day of theirs, has a limit.
 fn whole_terms(span: &RangeInclusive<i64>, rules: &RuleSet) -> Option<RangeInclusive<i64>> {
-    let zone = rules.zone();
-    let weeks = zone.start_of(zone.monday_of(*span.start()))..=zone.start_of(zone.monday_of(*span.end()) + 7) - 1;
+    let weeks = rules.zone().whole_weeks(&(*span.start()..span.end() + 1));
+    let weeks = weeks.start..=weeks.end - 1;
     let mut versions = rules.during(weeks.clone()).map(|version| &version.rules);
     versions.any(|rules| rules.daily_driving_s.or(rules.weekly_driving_s).is_some()).then_some(weeks)
 }
@@ -54,22 +53,17 @@ impl<'a> Job<'a> {
         state.vehicles.extend(queued.iter().map(|q| q.vehicle.clone()));
         state.vehicles.sort();
         state.vehicles.dedup();
-        let (terms, is_live) = (terms.unwrap_or(from..=until), cause == Cause::LiveData);
-        Some(Self {
-            driver,
-            state,
-            stored_state,
-            touched: from..=until,
-            terms,
-            cause,
-            is_live,
-            margin_s: FIRST_MARGIN_S,
-        })
+        let terms = terms.unwrap_or(from..=until);
+        Some(Self { driver, state, stored_state, touched: from..=until, terms, cause, margin_s: FIRST_MARGIN_S })
+    }
+
+    fn is_live(&self) -> bool {
+        self.cause == Cause::LiveData
     }
 
     /// For live data it is open-ended, to see whether any spell is newer.
     pub fn window(&self) -> RangeInclusive<i64> {
-        self.terms.start() - self.margin_s..=if self.is_live {
+        self.terms.start() - self.margin_s..=if self.is_live() {
             TIME_RANGE.end
         } else {
             self.terms.end() + self.margin_s
@@ -100,7 +94,8 @@ impl<'a> Job<'a> {
             if !is_seen(conflict.end) {
                 conflict.end = conflict_at(inner.end)?.end;
             }
-            let is_long = |old: &&Violation| self.is_live && old.start == conflict.start && old.end - old.start > DAY_S;
+            let is_long =
+                |old: &&Violation| self.is_live() && old.start == conflict.start && old.end - old.start > DAY_S;
             let long = conflict_at(conflict.start).filter(is_long);
             conflict.end = long
                 .map(|old| old.end)
@@ -120,7 +115,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn note_lone_spell(&mut self, drives: &[Drive], rules: &RuleSet) {
-        let newest = drives.iter().max_by_key(|drive| drive.stint.end).filter(|_| self.is_live);
+        let newest = drives.iter().max_by_key(|drive| drive.stint.end).filter(|_| self.is_live());
         let spell = newest.map(|drive| (drive.vehicle.clone(), drive.stint.spell_start));
         self.state.lone_spell = spell.filter(|(vehicle, start)| {
             let rested_from = start - rules.longest_rest_s();
