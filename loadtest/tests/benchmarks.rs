@@ -1,11 +1,22 @@
 //! Each benchmark holds what was stored against the fold, and fails on a difference.
 
-use std::process::Command;
+use std::path::Path;
+use std::process::{Command, Output};
+use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use wayfold_localstack::{Child, Signals};
+use wayfold_service::http::loopback_client;
+use wayfold_service::now_ms;
+
+const LOADTEST: &str = env!("CARGO_BIN_EXE_wayfold-loadtest");
+
+fn loadtest(arguments: &str) -> Output {
+    Command::new(LOADTEST).args(arguments.split(' ')).output().unwrap()
+}
 
 fn report(arguments: &str) -> Value {
-    let output = Command::new(env!("CARGO_BIN_EXE_wayfold-loadtest")).args(arguments.split(' ')).output().unwrap();
+    let output = loadtest(arguments);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
@@ -45,4 +56,34 @@ fn every_kind_of_traffic_through_the_gateway_is_all_applied() {
         assert!(report["events_per_s"].is_f64() && report["latency_ms"]["p99"].is_u64(), "{report}");
         assert!(report[figure].is_object(), "{report}");
     }
+}
+
+/// It needs the `wayfold` binary, which testing the whole workspace builds.
+#[tokio::test]
+async fn a_deployment_takes_run_after_run_until_it_has_a_vehicle_of_its_own() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut dev = Command::new(Path::new(LOADTEST).with_file_name("wayfold"));
+    dev.args(["dev", "--dir"]).arg(dir.path().join("dev"));
+    let _dev = Child::start(dev, Signals::USUAL, &dir.path().join("log"), "dev.json").unwrap();
+    let file = dir.path().join("dev/dev.json");
+    let arguments = format!("run --rate 500 --vehicles 100 --seconds 1 --json --target {}", file.display());
+    for _ in 0..2 {
+        let report = report(&arguments);
+        assert!(report["lost"] == 0 && report["latency_ms"]["p99"].is_u64(), "{report}");
+    }
+
+    let target: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    let [ingest_url, api_url, token] = ["ingest_url", "api_url", "token"].map(|key| target[key].as_str().unwrap());
+    let (client, event) = (loopback_client(), json!({"vehicle_id": "29A12345", "ts": now_ms() / 1000}));
+    let post = client.post(format!("{ingest_url}/v1/events")).bearer_auth(token).json(&event);
+    assert_eq!(post.send().await.unwrap().json::<Value>().await.unwrap()["accepted"], 1);
+    let stored = async {
+        let state = || client.get(format!("{api_url}/v1/vehicles/29A12345/state")).bearer_auth(token).send();
+        while state().await.unwrap().status() != 200 {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), stored).await.unwrap();
+    let refused = loadtest(&arguments);
+    assert!(!refused.status.success() && String::from_utf8_lossy(&refused.stderr).contains("such as 29A12345"));
 }
