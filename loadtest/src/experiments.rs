@@ -53,7 +53,7 @@ pub struct Arguments {
 struct Point {
     name: String,
     lanes: NonZeroUsize,
-    /// Lanes × batch size / one lane's service time, which is the throughput if no lane is ever idle.
+    /// Lanes × events in a transaction / one lane's service time, which is the throughput if no lane is ever idle.
     predicted_per_s: Option<f64>,
     #[serde(flatten)]
     figures: Figures,
@@ -121,8 +121,8 @@ async fn conduct(arguments: &Arguments, servers: &Servers) -> Result<BTreeMap<Ex
         for (point, trial) in experiment.trials(arguments.drain.bench.lengths()) {
             let figures = drain.run(trial).await?;
             eprintln!("{} {point}: {} events/s", name(&experiment), figures.events_per_s);
-            let service = figures.costs.batch_events.zip(figures.costs.batch_service_ms);
-            let predicted_per_s = service.map(|(batch, ms)| (trial.lanes.get() as f64 * batch * 1000.0 / ms).round());
+            let in_lanes = trial.lanes.get() as f64 * figures.events_per_s / figures.costs.commits_per_s;
+            let predicted_per_s = figures.costs.batch_service_ms.map(|ms| (in_lanes * 1000.0 / ms).round());
             report.entry(experiment).or_default().push(Point {
                 name: point,
                 lanes: trial.lanes,

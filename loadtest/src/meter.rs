@@ -37,7 +37,7 @@ pub struct Costs {
     /// Of transactions that write.
     pub commits_per_s: f64,
     pub statements_per_s: Option<f64>,
-    /// These three are means over batches.
+    /// These three are means over batches, of which a transaction may have several.
     pub batch_events: Option<f64>,
     pub batch_service_ms: Option<f64>,
     /// From a batch's first record reaching Kafka to its commit.
@@ -84,7 +84,8 @@ impl<'a> Meter<'a> {
 
 impl Costs {
     pub fn between(first: &Reading, last: &Reading, events: u64) -> Self {
-        let per_s = |count: f64| (count / (last.at - first.at).as_secs_f64()).round();
+        let seconds = (last.at - first.at).as_secs_f64();
+        let per_s = |count: f64| (count / seconds).round();
         let per_event = |amount: i64| hundredths(amount as f64 / events.max(1) as f64);
         let counted = |name: &str| Some(last.metrics.get(name) - first.metrics.get(name)).filter(|&count| count > 0.0);
         let per_batch = |name, scale: f64| {
@@ -97,7 +98,7 @@ impl Costs {
         Self {
             state_updates_per_s: counted("processor_state_rows_total").map(per_s),
             rows_written_per_s: per_s((last.rows_written - first.rows_written) as f64),
-            commits_per_s: per_s((last.commits - first.commits) as f64),
+            commits_per_s: hundredths((last.commits - first.commits) as f64 / seconds),
             statements_per_s: counted("database_statements_total").map(per_s),
             batch_events: per_batch("processor_records_total", 1.0),
             batch_service_ms: per_batch("processor_commit_duration_seconds_sum", 1000.0),
