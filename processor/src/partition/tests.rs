@@ -105,7 +105,7 @@ fn the_journal_holds_at_most_sixteen_records_for_each_vehicle() {
         let flushed = rig.plan((0..10).map(|vehicle| record(vehicle, second))).commit.flushed_offset;
         rig.next_offset - flushed
     });
-    assert!(unflushed.max() <= Some(160));
+    assert_eq!(unflushed.max(), Some(160));
 }
 
 #[test]
