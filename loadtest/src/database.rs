@@ -7,10 +7,8 @@ use wayfold_service::config::Secret;
 use wayfold_store::{Commit, DriverState, Frame, Lane, Reading, Setup, Store, VehicleWrite};
 
 use crate::bench::Servers;
-use crate::traffic::Fleet;
+use crate::traffic::{Fleet, sample};
 use crate::{baseline, preload};
-
-const VERIFIED_VEHICLES: u32 = 200;
 
 pub struct Database {
     name: String,
@@ -94,17 +92,10 @@ impl Database {
         Ok(lane.commit(&mut claim, &Commit { vehicles: vehicles.to_vec(), ..Commit::default() }).await?)
     }
 
-    /// Leaves none of the preloading's work to the timed window.
-    pub async fn settle(&self) -> Result<()> {
-        let lane = self.store.lane().await?;
-        lane.execute("vacuum analyze", &[]).await?;
-        Ok(lane.execute("checkpoint", &[]).await.map(drop)?)
-    }
-
     /// Holds a sample of the stored states against a plain fold of the same events.
     pub async fn verify(&self, fleet: Fleet) -> Result<()> {
         let law = self.setup.rules.unregistered_law();
-        for number in (0..fleet.vehicles).step_by(fleet.vehicles.div_ceil(VERIFIED_VEHICLES) as usize) {
+        for number in sample(fleet.vehicles) {
             let id = fleet.plate(number);
             let Some((newest_ts, fold)) = self.stored(&id, &law).await? else {
                 // On a deployment, a vehicle has none until its first turn.
@@ -113,8 +104,7 @@ impl Database {
             };
             ensure!(fold == fleet.expected(number, newest_ts, &law), "the stored state of {id} differs from the fold");
         }
-        for number in (0..fleet.late_vehicles).step_by(fleet.late_vehicles.div_ceil(VERIFIED_VEHICLES).max(1) as usize)
-        {
+        for number in sample(fleet.late_vehicles) {
             let id = fleet.plate(number);
             let (newest_ts, results) = self.results(&id).await?.with_context(|| format!("{id} has no state"))?;
             let expected = Timeline::of(id.clone(), fleet.events(number, newest_ts), &law).results;

@@ -10,7 +10,7 @@ use crate::baseline::{self, Shape};
 use crate::bench::{self, Servers};
 use crate::database::Database;
 use crate::meter::{Meter, hundredths};
-use crate::preload::preload;
+use crate::preload::{preload, settle};
 use crate::role::{Metrics, Role, Running};
 use crate::sink::Sink;
 use crate::traffic::{Fleet, Reports, fill};
@@ -85,7 +85,7 @@ impl<'a> Drain<'a> {
         let topic_events = (warm_up_events + arguments.max_rate * length.as_secs()).min(MAX_ROUNDS * vehicles);
         fill(&servers.config.kafka, reports, topic_events, |shipment, record| shipment.add_event(record, None)).await?;
         for database in &stored {
-            database.settle().await?;
+            settle(&database.store).await?;
         }
         Ok(Self { servers, fleet, topic_events, stored, trials: 0 })
     }

@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use wayfold_journey::{History, Law, LookBack};
 use wayfold_proto::{partition_of, v1};
 use wayfold_simulator::{Vehicle, plate};
-use wayfold_store::{StoredVehicle, VehicleWrite};
+use wayfold_store::{Store, StoredVehicle, VehicleWrite};
 
 use crate::database::Database;
 use crate::traffic::Fleet;
@@ -71,4 +71,11 @@ pub async fn preload(fleet: Fleet, databases: &[Database]) -> Result<Vec<Preload
     };
     let stored = stream::iter((0..).zip(numbers)).map(|(partition, numbers)| store(partition, numbers));
     stored.buffered(LANES).try_concat().await
+}
+
+/// Leaves none of the preloading's work to the timed window.
+pub async fn settle(store: &Store) -> Result<()> {
+    let lane = store.lane().await?;
+    lane.execute("vacuum analyze", &[]).await?;
+    Ok(lane.execute("checkpoint", &[]).await.map(drop)?)
 }

@@ -17,7 +17,8 @@ use wayfold_service::kafka::{ASK_TIMEOUT, Shipment, client_config, ensure_topics
 use wayfold_simulator::{Vehicle, plate};
 use wayfold_store::{Store, columns};
 
-use crate::traffic::{Fleet, Reports, fill};
+use crate::preload::settle;
+use crate::traffic::{Fleet, Reports, fill, sample};
 
 /// A batch writes each vehicle once, so a large one spares PostgreSQL. Four times this gained nothing.
 const BATCH: u32 = 50_000;
@@ -43,7 +44,6 @@ const SCHEMA: &str = concat!(
     r#"{"field":"speed","type":"int32","optional":true}]}"#,
 );
 const ROWS_PER_INSERT: usize = 20_000;
-const VERIFIED_VEHICLES: u32 = 200;
 
 /// A record and a row, in the units of `v1::Event`.
 #[derive(Debug, PartialEq, Serialize)]
@@ -102,9 +102,9 @@ impl Sink {
             let rows: Vec<_> = newest.iter().map(Position::of).collect();
             lane.execute(sql, columns!(rows, |row| [row.id, row.ts, row.lat, row.lon, row.speed])).await?;
         }
-        // Leaves none of this work to the timed window.
-        lane.execute("vacuum analyze", &[]).await?;
-        lane.execute("checkpoint", &[]).await?;
+        // The store has one connection.
+        drop(lane);
+        settle(&self.store).await?;
         Ok(vehicles)
     }
 
@@ -158,7 +158,7 @@ impl Sink {
         let sql = "select coalesce(sum((ts - $1) / $2 + 1), 0)::int8 from last_position where ts >= $1";
         let reached: i64 = lane.query(sql, &[&fleet.start, &fleet.interval_s]).await?[0].get(0);
         ensure!(reached as u64 >= committed, "{committed} events count as committed, but the rows show {reached}");
-        for number in (0..fleet.vehicles).step_by(fleet.vehicles.div_ceil(VERIFIED_VEHICLES) as usize) {
+        for number in sample(fleet.vehicles) {
             let id = plate(number);
             let sql = "select id, ts, lat, lon, speed from last_position where id = $1";
             let row = lane.query(sql, &[&id.as_str()]).await?.pop().with_context(|| format!("{id} has no row"))?;

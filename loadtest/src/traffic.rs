@@ -18,6 +18,7 @@ const PAST_EVENTS: Range<i64> = 12..76;
 pub const BACKLOG_EVENTS: usize = 50;
 const SHIPMENT: usize = 20_000;
 const SHIPMENTS_IN_FLIGHT: usize = 8;
+const VERIFIED_VEHICLES: u32 = 200;
 const HOUR_S: i64 = 3600;
 
 #[derive(Clone, Copy, Default)]
@@ -35,6 +36,11 @@ pub struct Fleet {
     pub interval_s: i64,
     /// For a deployment, where the vehicles have no past, and plates that neither a real one nor an earlier run has.
     pub tag: Option<u16>,
+}
+
+/// The numbers, of so many vehicles, of those that are checked after a run.
+pub fn sample(vehicles: u32) -> impl Iterator<Item = u32> {
+    (0..vehicles).step_by(vehicles.div_ceil(VERIFIED_VEHICLES).max(1) as usize)
 }
 
 pub const TAGGED: &str = "TEST";

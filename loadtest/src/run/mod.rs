@@ -27,7 +27,7 @@ use crate::bench::{self, Servers};
 use crate::database::Database;
 use crate::meter::{Costs, Meter};
 use crate::output::{plot, print_side_by_side};
-use crate::preload::{Preloaded, preload};
+use crate::preload::{Preloaded, preload, settle};
 use crate::role::Running;
 use crate::traffic::{BACKLOG_EVENTS, Fleet};
 use crate::window::in_time;
@@ -113,10 +113,7 @@ impl Arguments {
     fn fleet(&self) -> Result<Fleet> {
         let (fleet @ Fleet { vehicles, interval_s, .. }, schedule) =
             (self.bench.fleet(now_ms() / 1000), self.schedule());
-        let late_events = (schedule.late_span.end - schedule.late_span.start).as_millis() as u64
-            * u64::from(schedule.late_rate)
-            / 1000;
-        let late_vehicles = late_events.div_ceil(BACKLOG_EVENTS as u64);
+        let late_vehicles = schedule.late_events().div_ceil(BACKLOG_EVENTS as u64);
         ensure!(self.rate > 0 || self.late_rate > 0, "--rate or --late-rate must be above 0");
         ensure!(
             late_vehicles <= vehicles.into(),
@@ -143,7 +140,7 @@ impl Arguments {
     async fn on_own_servers(&self, fleet: Fleet, servers: &Servers) -> Result<()> {
         let database = Database::create(false, servers).await?;
         let preloaded = preload(fleet, std::slice::from_ref(&database)).await?;
-        database.settle().await?;
+        settle(&database.store).await?;
         let starting = Target::start(&database, self.api_rate > 0, &servers.stack.folder.path);
         let (target, roles) = in_time("readiness", starting).await?;
         self.measure(fleet, preloaded, (&target, &roles), &database).await

@@ -73,6 +73,10 @@ pub struct Sender {
 }
 
 impl Schedule {
+    pub fn late_events(&self) -> u64 {
+        self.due(Stream::Late, self.late_span.end)
+    }
+
     /// How many events should have been sent by then.
     pub fn all_due(&self, elapsed: Duration) -> u64 {
         STREAMS.iter().map(|&stream| self.due(stream, elapsed.min(self.warm_up + self.length))).sum()
