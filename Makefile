@@ -3,7 +3,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 
 DIR ?= .wayfold
 
-.PHONY: run test lint build
+.PHONY: run test test-extra lint build
 
 run: build
 	target/release/wayfold dev --dir "$(DIR)" --demo
@@ -13,7 +13,12 @@ build:
 	env cargo build --locked --release
 
 test: lint
-	env cargo test --locked --workspace
+	env cargo test --locked --workspace -- --skip extra::
+
+# The tests that need further programs.
+test-extra:
+	scripts/setup.sh test-extra
+	env cargo test --locked --workspace --test system -- extra::
 
 lint:
 	scripts/setup.sh test

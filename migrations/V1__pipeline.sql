@@ -213,6 +213,25 @@ create index correction_queue on correction (generation, partition, can_wait, id
 create index correction_begun on correction (vehicle_id) where rewritten_until is not null;
 alter table correction alter events set storage external;
 
+-- Events as they were stored before the registry gave them another vehicle or time.
+create table moved_event (
+    id bigint generated always as identity primary key,
+    vehicle_id text collate "C" not null,
+    to_vehicle_id text collate "C" not null,
+    -- Added to the time of each.
+    shift_s bigint not null,
+    moved_at timestamptz not null default now(),
+    rule_generation integer not null,
+    -- They travel through Kafka, and have arrived once this partition's cursor is at this offset.
+    generation integer not null,
+    to_partition integer not null,
+    to_offset bigint not null,
+    event_count integer not null,
+    events bytea not null
+);
+create index moved_event_by_vehicle on moved_event (vehicle_id);
+create index moved_event_under_way on moved_event (generation, to_partition, to_offset);
+
 -- The spells that one transaction changed. Appending takes no lock that another partition could want.
 create table driver_queue (
     id bigint generated always as identity primary key,

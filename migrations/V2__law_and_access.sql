@@ -12,8 +12,9 @@ return to_char(at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"');
 -- Each change to what vehicles are judged by. Writers lock the table, so generations commit in their order.
 create table law_change (
     generation integer primary key,
-    cause text not null check (cause in ('rule_change', 'zone_change', 'class_change')),
-    -- What every vehicle must have folded again. Null if that is nothing, or only what class_change lists.
+    cause text not null check (cause in ('rule_change', 'zone_change', 'class_change', 'reassignment')),
+    -- What every vehicle must have folded again. Null if that is nothing, or only what class_change and
+    -- reassignment list.
     since timestamptz,
     until timestamptz,
     made_by text not null,
@@ -52,9 +53,25 @@ create table class_change (
     primary key (partition, generation, vehicle_id)
 );
 
+-- A vehicle that may hold events of a device whose entries have changed. For a provider, whose vehicles may be in any
+-- partition, both are null. The rows stay, since a replay brings the events back as they were first taken.
+create table reassignment (
+    generation integer not null,
+    kind text not null,
+    id text collate "C" not null,
+    partition integer,
+    vehicle_id text collate "C",
+    -- The provider has been free to send for vehicles that are not registered to it.
+    any_vehicle boolean not null,
+    since timestamptz not null,
+    until timestamptz not null
+);
+create index reassignment_by_partition on reassignment (partition, generation);
+create index reassignment_by_id on reassignment (kind, id);
+
 -- The entries of one id never overlap. Change them only through Wayfold, which recomputes and tells the gateways.
 create table registry (
-    kind text not null check (kind in ('vehicles', 'drivers', 'operators', 'devices')),
+    kind text not null check (kind in ('vehicles', 'drivers', 'operators', 'devices', 'providers')),
     id text collate "C" not null,
     valid_from timestamptz not null,
     valid_until timestamptz not null,
@@ -64,6 +81,7 @@ create table registry (
     primary key (kind, id, valid_from)
 );
 create index registry_by_partition on registry (partition) where partition is not null;
+create index registry_by_vehicle on registry ((attributes->>'vehicle_id')) where kind = 'devices';
 create index registry_by_operator on registry ((attributes->>'operator_id'), kind, id);
 
 create table token (
@@ -92,9 +110,10 @@ create index audit_by_subject on audit (subject, id);
 create trigger unchangeable before update or delete on rule_version for each row execute function refuse_change();
 create trigger unchangeable before update or delete on rule_set for each row execute function refuse_change();
 create trigger unchangeable before update or delete on zone_set for each row execute function refuse_change();
+create trigger unchangeable before update or delete on moved_event for each row execute function refuse_change();
 create trigger unchangeable before update or delete on audit for each row execute function refuse_change();
 
--- What a gateway must know of a token's hash, a vehicle or a device. Null once there is nothing.
+-- What a gateway must know of a token's hash, a vehicle, a device or a provider. Null once there is nothing.
 create function access_record(kind text, id text) returns jsonb language sql stable
 return case kind
     when 'tokens' then (
@@ -102,9 +121,12 @@ return case kind
         from token t where t.hash = access_record.id and t.revoked_at is null and t.role in ('provider', 'administrator')
     )
     else (
-        select jsonb_agg(jsonb_build_object('from', extract(epoch from r.valid_from)::bigint,
-            'until', extract(epoch from r.valid_until)::bigint, 'id', link) order by r.valid_from)
+        select jsonb_agg(jsonb_strip_nulls(jsonb_build_object('from', extract(epoch from r.valid_from)::bigint,
+            'until', extract(epoch from r.valid_until)::bigint, 'id', link,
+            'offset_s', extract(epoch from (r.attributes->>'clock_offset')::interval)::integer,
+            'terminal_id', r.attributes->'terminal_id', 'events_per_s', (r.attributes->>'events_per_s')::bigint
+        )) order by r.valid_from)
         from registry r, coalesce(r.attributes->>'provider_id', r.attributes->>'vehicle_id') link
-        where r.kind = access_record.kind and r.id = access_record.id collate "C" and link is not null
+        where r.kind = access_record.kind and r.id = access_record.id collate "C" and (link is not null or r.kind = 'providers')
     )
 end;

@@ -171,12 +171,13 @@ create trigger unchangeable before update or delete on excusal for each row exec
 create table warning (
     id bigint generated always as identity primary key,
     subject text collate "C" not null,
-    kind text not null check (kind in ('rest_due', 'silence', 'no_valid_data')),
+    kind text not null check (kind in ('rest_due', 'silence', 'no_valid_data', 'feed_silence', 'clock_offset')),
     -- The start of the driving, the silence or the day. One warning is given for each.
     since timestamptz not null,
     vehicle_id text collate "C",
     driver_id text collate "C",
-    driving_s bigint,
+    -- The fields of its kind.
+    detail jsonb not null,
     made_at timestamptz not null default now(),
     key uuid not null default gen_random_uuid(),
     unique (subject, kind, since)
@@ -185,8 +186,8 @@ create table warning (
 create function warning_json(w warning) returns jsonb language sql stable
 return jsonb_strip_nulls(jsonb_build_object(
     'id', w.id, 'kind', w.kind, 'since', utc(w.since), 'at', utc(w.made_at), 'vehicle_id', w.vehicle_id,
-    'driver_id', w.driver_id, 'driving_s', w.driving_s
-));
+    'driver_id', w.driver_id
+) || w.detail);
 
 create function send_warnings() returns trigger language plpgsql set search_path from current as $$
 begin

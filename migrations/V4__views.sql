@@ -4,7 +4,8 @@
 create function unpack_events(pack bytea)
 returns table (
     ts timestamptz, lat double precision, lon double precision, speed_kmh double precision, driver_id text,
-    valid boolean, heading integer, ignition boolean, source text, received_at timestamptz, dropped text
+    valid boolean, heading integer, ignition boolean, source text, received_at timestamptz, dropped text,
+    clock_reading timestamp
 ) language plpgsql immutable strict parallel safe as $$
 declare
     at integer := 1;
@@ -54,7 +55,8 @@ begin
         heading := case when numbers[7] & 4 <> 0 then numbers[5] end;
         ignition := case when numbers[7] & 8 <> 0 then numbers[7] & 16 <> 0 end;
         received_at := to_timestamp(seconds + numbers[6]);
-        dropped := (array['no_fix', 'outside_region', 'bad_speed', 'same_time', 'frozen', 'jump'])[numbers[7] >> 5];
+        dropped := (array['no_fix', 'outside_region', 'bad_speed', 'same_time', 'frozen', 'jump'])[(numbers[7] >> 5) & 7];
+        clock_reading := to_timestamp(seconds - (numbers[7] >> 8)) at time zone 'UTC';
         return next;
     end loop;
 end $$;
@@ -81,7 +83,7 @@ create function events(vehicle text, since timestamptz default '-infinity', unti
 returns table (
     ts timestamptz, lat double precision, lon double precision, speed_kmh double precision, driver_id text,
     valid boolean, heading integer, ignition boolean, source text, received_at timestamptz, dropped text,
-    overdue boolean, stored_in text
+    clock_reading timestamp, overdue boolean, stored_in text
 ) language sql stable
 begin atomic
     select distinct on (e.ts, e.speed_kmh is null, coalesce(e.lat, 0), coalesce(e.lon, 0), e.speed_kmh,
@@ -113,6 +115,10 @@ end;
 create view all_events as
 select s.vehicle_id, e.* from vehicle_state s cross join events(s.vehicle_id) e;
 
+create view moved_events as
+select m.vehicle_id, e.*, m.to_vehicle_id, e.ts + make_interval(secs => m.shift_s) as to_ts, m.moved_at
+from moved_event m cross join unpack_events(m.events) e;
+
 create view partitions as
 select generation, partition, owner, epoch, seen_at, read_until, next_offset,
     next_offset - flushed_offset as unflushed_records, rule_generation, corrected_events, corrected_duplicates
@@ -126,6 +132,10 @@ select s.vehicle_id, s.status, s.driver_id, s.fix_at, s.lat, s.lon, s.speed_kmh,
     (select coalesce(sum(c.event_count), 0) from correction c where c.vehicle_id = s.vehicle_id and c.cause <> 'replay')
         as events_awaiting_correction,
     exists (select from correction c where c.vehicle_id = s.vehicle_id)
+        or exists (
+            select from moved_event m where (m.generation, m.to_partition) = (p.generation, p.partition)
+                and m.to_offset > p.next_offset and m.to_vehicle_id = s.vehicle_id
+        )
         or p.rule_generation < (select max(generation) from law_change) as recomputing,
     p.read_until as partition_read_until,
     p.seen_at as partition_seen_at
@@ -173,13 +183,17 @@ from violation where vehicle_id is null and status <> 'withdrawn' and kind <> 'c
 create view card_conflicts as
 select id, driver_id, started_at, ended_at from violation where kind = 'card_conflict' and status <> 'withdrawn';
 
--- All zeros once every result follows the newest rules, zones and classes.
+-- All zeros once every result follows the newest rules, zones and registry.
 create view recomputing as
 select
     (select count(*) from partition_owner where rule_generation < (select max(generation) from law_change))
         as partitions_behind,
-    (select count(distinct vehicle_id) from correction where cause in ('rule_change', 'zone_change', 'class_change'))
-        as vehicles_waiting,
-    (select count(*) from driver_queue where causes && '{rule_change,zone_change,class_change}')
+    (select count(*) from (
+        select vehicle_id from correction where cause in ('rule_change', 'zone_change', 'class_change', 'reassignment')
+        union
+        select m.to_vehicle_id from partition_owner p join moved_event m
+        on (m.generation, m.to_partition) = (p.generation, p.partition) and m.to_offset > p.next_offset
+    ) waiting) as vehicles_waiting,
+    (select count(*) from driver_queue where causes && '{rule_change,zone_change,class_change,reassignment}')
         as driver_batches_waiting,
     (select count(distinct vehicle_id) from correction where fault is not null) as vehicles_failed;

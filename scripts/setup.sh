@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs what `make run` (argument: run) or `make test` (argument: test) lacks.
+# Installs what `make run`, `make test` or `make test-extra` lacks. The argument is that target.
 # Without apt it installs nothing, and lists what is missing.
 set -euo pipefail
 
-purpose=${1:?usage: setup.sh run|test}
+purpose=${1:?usage: setup.sh run|test|test-extra}
 min_rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$(dirname "$0")/../Cargo.toml")
 min_java=17
 min_postgres=15
@@ -62,11 +62,13 @@ at_least "$(java_version)" $min_java || need "Java $min_java or later" default-j
 has mvn || need Maven maven
 at_least "$(postgres_version)" $min_postgres || need "the PostgreSQL server, $min_postgres or later" postgresql
 [ "$purpose" != test ] || has shellcheck || need ShellCheck shellcheck
+[ "$purpose" != test-extra ] || [ -x /usr/lib/rabbitmq/bin/rabbitmq-server ] || has rabbitmq-server ||
+  need RabbitMQ rabbitmq-server
 at_least "$(rust_version)" "$min_rust" || has rustup || need "Rust $min_rust or later (https://rustup.rs)" curl ca-certificates
 
 if [ ${#missing[@]} -gt 0 ]; then
   has apt-get || fail "Install these, then try again:" "${missing[@]/#/  - }" \
-    "With Homebrew: brew install rustup pkgconf openjdk maven postgresql@18 shellcheck"
+    "With Homebrew: brew install rustup pkgconf openjdk maven postgresql@18 shellcheck rabbitmq"
   echo "Installing: ${packages[*]}"
   as_root apt-get update
   apt_install "${packages[@]}"

@@ -3,6 +3,7 @@
 mod caller;
 mod driver;
 mod evidence;
+mod gateways;
 mod page;
 mod range;
 mod receivers;
@@ -20,10 +21,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 pub use tokens::TokenOrder;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use wayfold_journey::RuleSet;
 use wayfold_service::http::serve;
+use wayfold_service::listen::Listener;
 use wayfold_service::{Config, Health};
 use wayfold_store::{Frame, Lane, Store};
 
@@ -50,11 +51,11 @@ impl Api {
         })
     }
 
-    pub async fn run(self, listener: TcpListener, health: &Health, shutdown: CancellationToken) -> anyhow::Result<()> {
+    pub async fn run(self, listener: Listener, health: &Health, shutdown: CancellationToken) -> anyhow::Result<()> {
         let api = Arc::new(self);
         let watched = api.clone();
         health.unready_when(move || watched.fault.lock().clone());
-        tracing::info!(address = %listener.local_addr()?, "the API is listening");
+        tracing::info!(address = %listener.address(), "the API is listening");
         let watch = shutdown.run_until_cancelled(api.watch_database());
         tokio::join!(serve(listener, routes::all(&api), shutdown.clone()), watch);
         Ok(())

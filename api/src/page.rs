@@ -33,3 +33,17 @@ pub fn answer(name: &str, items: Vec<Value>, limit: i64) -> Json<Value> {
     let next = items.get(limit as usize - 1).map(|last| last["id"].clone());
     Json(json!({name: items, "next_before": next}))
 }
+
+/// Of a list in the order of its ids.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct After {
+    after: Option<String>,
+    limit: Option<i64>,
+}
+
+impl After {
+    pub fn bounds(self) -> Result<(String, i64)> {
+        Ok((self.after.unwrap_or_default(), limit(self.limit)?))
+    }
+}

@@ -42,7 +42,7 @@ impl Bounds {
     }
 }
 
-fn moment(text: &str, zone: Zone) -> Result<i64, &'static str> {
+pub fn moment(text: &str, zone: Zone) -> Result<i64, &'static str> {
     const DATE_CHARS: usize = "2026-09-01".len();
     if text.len() == DATE_CHARS && text.contains('-') {
         return Ok(parse_time(&format!("{text}T00:00:00Z"))? - i64::from(zone.utc_offset_s));

@@ -7,19 +7,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::task::block_in_place;
 use wayfold_input::read_text;
-use wayfold_input::registry::{Entries, Entry, Kind, normal_id, read_csv, read_json};
+use wayfold_input::registry::{Entries, Entry, Kind, read_csv, read_json};
 use wayfold_store::Edit;
 
 use crate::caller::{Asker, Caller};
+use crate::page::After;
 use crate::refusal::{Body, Path, Query, Refusal, bad_request, not_found};
-use crate::{Api, Result, Shared, page};
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct After {
-    after: Option<String>,
-    limit: Option<i64>,
-}
+use crate::{Api, Result, Shared};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,7 +38,8 @@ fn kind(name: &str) -> Result<Kind> {
 
 fn named(path: Path<(String, String)>) -> Result<(Kind, String)> {
     let (name, id) = path?.0;
-    Ok((kind(&name)?, normal_id("the id", &id).map_err(bad_request)?))
+    let kind = kind(&name)?;
+    Ok((kind, kind.normal_id(&id).map_err(bad_request)?))
 }
 
 fn unknown(kind: Kind, id: &str) -> Refusal {
@@ -56,8 +51,7 @@ fn record(id: &str, entries: &[Entry]) -> Value {
 }
 
 pub async fn list(api: Shared, caller: Asker, name: Path<String>, page: Query<After>) -> Result<Json<Value>> {
-    let (kind, After { after, limit }) = (kind(&name?)?, page?.0);
-    let (after, limit) = (after.unwrap_or_default(), page::limit(limit)?);
+    let (kind, (after, limit)) = (kind(&name?)?, page?.0.bounds()?);
     let found = api.store.lane().await?.entries_page(kind, caller.operator.as_deref(), &after, limit).await?;
     let records: Vec<_> = found.iter().map(|(id, entries)| record(id, entries)).collect();
     Ok(Json(json!({kind.name(): records, "next_after": found.keys().nth(limit as usize - 1)})))

@@ -6,7 +6,7 @@ use axum::routing::{delete, get, post, put};
 use axum::{Router, middleware};
 use wayfold_service::access::Role::{self, Administrator, Inspector, Operator};
 
-use crate::{Api, caller, driver, evidence, receivers, records, registry, tokens, vehicle, violations};
+use crate::{Api, caller, driver, evidence, gateways, receivers, records, registry, tokens, vehicle, violations};
 
 const ADMINISTRATORS: &[Role] = &[Administrator];
 const OFFICIALS: &[Role] = &[Administrator, Inspector];
@@ -31,6 +31,11 @@ pub fn all(api: &Arc<Api>) -> Router {
         ("/v1/registry/{kind}/{id}", get(registry::show), READERS),
         ("/v1/registry/{kind}/{id}", put(registry::replace), ADMINISTRATORS),
         ("/v1/registry/{kind}/{id}", delete(registry::remove), ADMINISTRATORS),
+        ("/v1/providers", get(gateways::providers), OFFICIALS),
+        ("/v1/unregistered-devices", get(gateways::unregistered_devices), ADMINISTRATORS),
+        ("/v1/proposals", get(gateways::proposals), ADMINISTRATORS),
+        ("/v1/proposals/{id}/accept", post(gateways::accept), ADMINISTRATORS),
+        ("/v1/proposals/{id}/decline", post(gateways::decline), ADMINISTRATORS),
         ("/v1/tokens", get(tokens::list), ADMINISTRATORS),
         ("/v1/tokens", post(tokens::create), ADMINISTRATORS),
         ("/v1/tokens/{id}", delete(tokens::revoke), ADMINISTRATORS),

@@ -1,19 +1,21 @@
 //! `wayfold dev`: the whole system on loopback, with its data under one folder.
 
-use std::net::SocketAddr;
-use std::num::NonZeroU16;
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, UdpSocket};
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use tokio::net::TcpListener;
+use anyhow::{Result, ensure};
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use wayfold_api::Api;
-use wayfold_gateway::Gateway;
-use wayfold_localstack::{Folder, Options, Stack, kept_secret, write_private};
-use wayfold_service::config::{Secret, loopback};
+use wayfold_gateway::{Gateway, Ports};
+use wayfold_localstack::{Folder, Options, Stack, free_port, kept_secret, write_private};
+use wayfold_protocols::{PROTOCOLS, osmand};
+use wayfold_service::config::{Port, Secret, loopback};
 use wayfold_service::http::serve;
+use wayfold_service::listen::Listener;
 use wayfold_service::telemetry::Telemetry;
 use wayfold_service::{Config, Health, block_on, shutdown_on_signal};
 
@@ -51,7 +53,7 @@ pub struct Addresses {
     kafka_brokers: String,
     config: PathBuf,
     /// Of the device protocols that are listening.
-    ports: serde_json::Map<String, serde_json::Value>,
+    ports: BTreeMap<&'static str, u16>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -91,6 +93,9 @@ async fn serve_all(
     let dir = &stack.folder.path;
     let token = Secret(kept_secret(&dir.join("token"))?);
     (config.gateway.token, config.api.token) = (token.clone(), token.clone());
+    (config.devices.secret, config.devices.accept_unregistered) =
+        (Secret(kept_secret(&dir.join("device-secret"))?), true);
+    (config.devices.fixes_per_s, config.gateway.provider_events_per_s) = (NonZeroU32::MAX, NonZeroU32::MAX);
     config.database.url = Secret(stack.postgres.url());
     config.kafka.brokers = stack.kafka.brokers();
     (config.kafka.partitions, config.kafka.replicas, config.kafka.min_in_sync) =
@@ -99,21 +104,17 @@ async fn serve_all(
     config.processor.session_timeout = Duration::from_secs(6);
     migrate(&config).await?;
 
-    let (gateway, api, ops) = (
-        listen(&mut config.gateway.listen).await?,
-        listen(&mut config.api.listen).await?,
-        listen(&mut config.ops.listen).await?,
-    );
-    let url = |listener: &TcpListener| listener.local_addr().map(|address| format!("http://{address}"));
+    let (gateway, api, ops) = listen(&mut config)?;
+    let url = |listener: &Listener| format!("http://{}", listener.address());
     let addresses = Addresses {
-        ingest_url: url(&gateway)?,
-        api_url: url(&api)?,
-        ops_url: url(&ops)?,
+        ingest_url: url(&gateway.http),
+        api_url: url(&api),
+        ops_url: url(&ops),
         token: token.0,
         database_url: stack.postgres.url(),
         kafka_brokers: stack.kafka.brokers(),
         config: dir.join("wayfold.toml"),
-        ports: serde_json::Map::new(),
+        ports: gateway.devices().map(|(protocol, address)| (protocol, address.port())).collect(),
     };
     // The database knows its rules, and a path to them might not hold for the next reader of this file.
     write_private(&addresses.config, &toml::to_string(&Config { rules: None, ..config.clone() })?)?;
@@ -142,11 +143,28 @@ async fn serve_all(
     attended.and(gateway).and(api).and(processor).and(worker)
 }
 
-/// Takes the configured port on loopback, or any other if that is taken. Sets the address to "any port", so
-/// that a role started with the written configuration does not collide with ours.
-async fn listen(address: &mut SocketAddr) -> Result<TcpListener> {
-    let usual = loopback(std::mem::replace(address, loopback(0)).port());
-    TcpListener::bind([usual, *address].as_slice()).await.context("cannot listen on loopback")
+/// Takes the usual ports on loopback, or any others where those are taken. Leaves the configuration with "any port" and
+/// no device ports, so that a role started with it does not collide with ours.
+fn listen(config: &mut Config) -> Result<(Ports, Listener, Listener)> {
+    let usual_or_any = |usual| anyhow::Ok(loopback(if free_port(Some(usual))? == usual { usual } else { 0 }));
+    // A protocol has one number for TCP and UDP.
+    let mut numbers = BTreeMap::new();
+    let usual_ports =
+        PROTOCOLS.iter().map(|p| (p.name, p.usual_port, p.is_udp)).chain([(osmand::NAME, osmand::USUAL_PORT, false)]);
+    for (name, usual, is_udp) in usual_ports {
+        let address = loopback(*numbers.entry(usual).or_insert(free_port(Some(usual))?));
+        let is_taken = is_udp && UdpSocket::bind(address).is_err();
+        config.ports.insert(name.into(), Port::plain(if is_taken { loopback(0) } else { address }));
+    }
+    config.gateway.listen = usual_or_any(config.gateway.listen.port())?;
+    (config.gateway.tls, config.gateway.proxy_protocol) = (false, false);
+    let gateway = Ports::bind(config)?;
+    (config.gateway.listen, config.ports) = (loopback(0), BTreeMap::new());
+    let bind = |address: &mut SocketAddr, section| {
+        let port = Port::plain(usual_or_any(std::mem::replace(address, loopback(0)).port())?);
+        Listener::bind(port, section, &config.tls)
+    };
+    Ok((gateway, bind(&mut config.api.listen, "api")?, bind(&mut config.ops.listen, "ops")?))
 }
 
 /// When one part ends, for whatever reason, the others finish their work and end too.
@@ -173,6 +191,8 @@ async fn announce(arguments: &Arguments, stack: &Stack, addresses: &Addresses, h
     write_private(&file, &serde_json::to_string_pretty(addresses)?)?;
     println!("Wayfold is ready. Ctrl-C stops it.\n");
     println!("  Send events   {}/v1/events", addresses.ingest_url);
+    let ports: Vec<_> = addresses.ports.iter().map(|(protocol, port)| format!("{protocol} {port}")).collect();
+    println!("  Device ports  {}", ports.join(", "));
     println!("  API           {}", addresses.api_url);
     println!("  Metrics       {}/metrics", addresses.ops_url);
     println!("  Token         {}", addresses.token);

@@ -2,9 +2,12 @@
 
 mod admin;
 mod check;
+mod decode;
 mod demo;
 mod dev;
 mod files;
+mod ops;
+mod output;
 mod roles;
 
 use std::path::PathBuf;
@@ -35,13 +38,16 @@ enum Command {
     /// Apply the method to CSV, JSON or NDJSON files, without a server
     #[command(after_help = "Example:\n  wayfold check september.csv --class coach")]
     Check(check::Arguments),
+    /// Print what a device's frame says
+    #[command(after_help = "Example:\n  wayfold decode teltonika 000f383630303030303030303030303037")]
+    Decode(decode::Arguments),
     /// Create or update the schema, and create or check the topics
     Migrate(Settings),
-    /// Take events over HTTP and write them to Kafka
+    /// Take events from devices and providers, and write them to Kafka
     Gateway(Settings),
     /// Fold events from Kafka into PostgreSQL
     Processor(Settings),
-    /// Judge drivers across vehicles, and deliver notices
+    /// Judge drivers across vehicles, deliver notices, and store what gateways report
     Worker(Settings),
     /// Serve timelines, violations, the registry and administration
     Api(Settings),
@@ -49,10 +55,12 @@ enum Command {
     Rules(admin::Arguments<admin::law::Rules>),
     /// Show and publish speed zones
     Zones(admin::Arguments<admin::law::Zones>),
-    /// Import vehicles, drivers, operators and devices
+    /// Import vehicles, drivers, operators, devices and providers
     Registry(admin::Arguments<admin::registry::Registry>),
     /// Make, list and revoke tokens
     Token(admin::Arguments<admin::tokens::Token>),
+    /// List, show and count dead letters, and send them again
+    Dlq(ops::Arguments<ops::dlq::Dlq>),
 }
 
 #[derive(Args)]
@@ -68,10 +76,11 @@ impl Settings {
     }
 }
 
-fn run(command: Command) -> Result<()> {
-    match command {
+fn run(command: Command) -> Result<ExitCode> {
+    let done = match command {
         Command::Dev(arguments) => dev::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
+        Command::Decode(arguments) => decode::run(&arguments),
         Command::Migrate(settings) => roles::run_migration(&settings.load()?),
         Command::Gateway(settings) => roles::run(Role::Gateway, &settings.load()?),
         Command::Processor(settings) => roles::run(Role::Processor, &settings.load()?),
@@ -81,12 +90,14 @@ fn run(command: Command) -> Result<()> {
         Command::Zones(arguments) => arguments.run(),
         Command::Registry(arguments) => arguments.run(),
         Command::Token(arguments) => arguments.run(),
-    }
+        Command::Dlq(arguments) => return arguments.run(),
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     match run(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         // The reader, such as `head`, has all that it wanted.
         Err(error)
             if error.downcast_ref().is_some_and(|io: &std::io::Error| io.kind() == std::io::ErrorKind::BrokenPipe) =>

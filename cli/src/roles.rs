@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use wayfold_api::Api;
-use wayfold_gateway::Gateway;
-use wayfold_service::http::bind;
+use wayfold_gateway::{Gateway, Ports};
 use wayfold_service::kafka::{Topics, ensure_topics};
+use wayfold_service::listen::Listener;
 use wayfold_service::telemetry::start_logs;
 use wayfold_service::{Config, block_on, run_role};
 use wayfold_store::{Setup, Store, Topic};
@@ -24,14 +24,13 @@ pub fn run(role: Role, config: &Config) -> Result<()> {
         Role::Worker => "worker",
         Role::Api => "api",
     };
-    run_role(name, &config.ops, async |health, shutdown| match role {
-        Role::Gateway => {
-            let gateway = Gateway::new(config)?;
-            gateway.run(bind(config.gateway.listen, "gateway.listen").await?, health, shutdown).await
-        }
+    run_role(name, config, async |health, shutdown| match role {
+        Role::Gateway => Gateway::new(config)?.run(Ports::bind(config)?, health, shutdown).await,
         Role::Processor => wayfold_processor::run(config, health, shutdown).await,
         Role::Worker => wayfold_worker::run(config, health, shutdown).await,
-        Role::Api => Api::new(config)?.run(bind(config.api.listen, "api.listen").await?, health, shutdown).await,
+        Role::Api => {
+            Api::new(config)?.run(Listener::bind(config.api.port(), "api", &config.tls)?, health, shutdown).await
+        }
     })
 }
 
@@ -45,9 +44,10 @@ pub fn run_migration(config: &Config) -> Result<()> {
 pub async fn migrate(config: &Config) -> Result<Setup> {
     let rules = config.rules.as_deref().map(crate::files::rules).transpose()?;
     let store = Store::new(config.database.url()?, 1)?;
-    let Topics { events, access } = ensure_topics(config).await?;
+    let Topics { events, access, reports } = ensure_topics(config).await?;
     let topic = Topic { name: config.kafka.topic.clone(), id: events.id, partitions: events.partitions };
     let setup = store.migrate(&topic, rules.as_ref()).await?;
     store.lane().await?.fill_access_topic(&access.id).await?;
+    store.lane().await?.bind_report_topic(&reports.id).await?;
     Ok(setup)
 }

@@ -1,4 +1,4 @@
-//! Tokens, devices and providers' vehicles, as the compacted access topic tells them.
+//! Tokens, devices, providers and their vehicles, as the compacted access topic tells them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,58 +8,50 @@ use axum::http::{HeaderMap, StatusCode};
 use foldhash::HashMap;
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::Deserialize;
-use wayfold_journey::VehicleId;
+use wayfold_journey::{DeviceId, VehicleId};
+use wayfold_protocols::clock::Binding;
 use wayfold_service::access::{hash, is_same};
 use wayfold_service::http::{Problem, bearer_token};
 use wayfold_service::kafka::{Followed, follow};
 use wayfold_service::{Config, now_ms};
 
+use crate::admission::Sender;
+
 #[derive(Deserialize)]
 struct Token {
-    provider_id: Option<String>,
+    provider_id: Option<VehicleId>,
     expires_at: Option<i64>,
 }
 
-/// A vehicle's provider, or a device's vehicle, for a time.
-#[derive(Deserialize)]
-struct Link {
-    from: i64,
-    until: i64,
-    id: Box<str>,
-}
-
-type Links = HashMap<VehicleId, Box<[Link]>>;
-
-fn linked<'a>(links: &'a Links, id: &VehicleId, ts: i64) -> Option<&'a str> {
-    links.get(id)?.iter().find(|link| (link.from..link.until).contains(&ts)).map(|link| &*link.id)
-}
-
-pub struct Sender {
-    /// Limits it to this provider's vehicles.
-    provider_id: Option<String>,
-}
+type Bindings = HashMap<VehicleId, Box<[Binding]>>;
 
 #[derive(Default)]
 pub struct Known {
     /// By their hashes.
     tokens: HashMap<String, Token>,
-    vehicles: Links,
-    devices: Links,
+    vehicles: Bindings,
+    devices: Bindings,
+    providers: Bindings,
 }
 
 impl Known {
-    pub fn vehicle_with(&self, device: &VehicleId, ts: i64) -> Option<VehicleId> {
-        VehicleId::new(linked(&self.devices, device, ts)?).ok()
+    pub fn device(&self, device: &DeviceId) -> &[Binding] {
+        self.devices.get(device.key()).map_or(&[], |bindings| bindings)
     }
 
-    pub fn may_send(&self, sender: &Sender, vehicle: &VehicleId, ts: i64) -> bool {
-        sender.provider_id.as_deref().is_none_or(|provider| linked(&self.vehicles, vehicle, ts) == Some(provider))
+    /// To its providers.
+    pub fn vehicle(&self, vehicle: &str) -> &[Binding] {
+        self.vehicles.get(vehicle).map_or(&[], |bindings| bindings)
+    }
+
+    pub fn provider(&self, provider: &VehicleId) -> &[Binding] {
+        self.providers.get(provider).map_or(&[], |bindings| bindings)
     }
 
     /// Forgets the key first, so that a record that cannot be read grants nothing.
     fn learn(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         let (kind, id) = str::from_utf8(key)?.split_once('/').context("the key has no kind")?;
-        let links = match kind {
+        let bindings = match kind {
             "tokens" => {
                 self.tokens.remove(id);
                 self.tokens.extend(value.map(serde_json::from_slice).transpose()?.map(|token| (id.into(), token)));
@@ -67,18 +59,19 @@ impl Known {
             }
             "vehicles" => &mut self.vehicles,
             "devices" => &mut self.devices,
+            "providers" => &mut self.providers,
             // A later version may have more to tell.
             _ => return Ok(()),
         };
         let id = VehicleId::new(id)?;
-        links.remove(&id);
-        links.extend(value.map(serde_json::from_slice).transpose()?.map(|spans| (id, spans)));
+        bindings.remove(&id);
+        bindings.extend(value.map(serde_json::from_slice).transpose()?.map(|spans| (id, spans)));
         Ok(())
     }
 }
 
 pub struct Access {
-    configured_token: String,
+    configured_token: Option<String>,
     known: RwLock<Known>,
     is_loaded: AtomicBool,
 }
@@ -97,7 +90,10 @@ impl Followed for Access {
 
 impl Access {
     pub fn open(config: &Config) -> Result<Arc<Self>> {
-        let configured_token = config.gateway.token.token("gateway.token")?.into();
+        Self::follow(config, Some(config.gateway.token.token("gateway.token")?.into()))
+    }
+
+    pub fn follow(config: &Config, configured_token: Option<String>) -> Result<Arc<Self>> {
         let access = Arc::new(Self { configured_token, known: RwLock::default(), is_loaded: false.into() });
         follow(&config.kafka, &config.kafka.access_topic, Arc::downgrade(&access))?;
         Ok(access)
@@ -112,7 +108,7 @@ impl Access {
         self.known.read()
     }
 
-    pub fn sender(&self, headers: &HeaderMap) -> Result<Sender, Problem> {
+    pub fn sender(&self, headers: &HeaderMap, protocol: &'static str) -> Result<Sender, Problem> {
         let given = bearer_token(headers)?;
         if let Some(fault) = self.fault() {
             return Err(Problem::new(
@@ -120,12 +116,14 @@ impl Access {
                 format!("{fault}; send the whole request again"),
             ));
         }
-        if is_same(given, &self.configured_token) {
-            return Ok(Sender { provider_id: None });
+        if self.configured_token.as_ref().is_some_and(|configured| is_same(given, configured)) {
+            return Ok(Sender::anyone(protocol));
         }
         let known = self.known();
         let token =
             known.tokens.get(&hash(given)).filter(|token| token.expires_at.is_none_or(|at| at * 1000 > now_ms()));
-        token.map(|token| Sender { provider_id: token.provider_id.clone() }).ok_or_else(Problem::invalid_token)
+        token
+            .map(|token| Sender { protocol, provider: token.provider_id.clone(), any_vehicle: false })
+            .ok_or_else(Problem::invalid_token)
     }
 }

@@ -1,60 +1,45 @@
-//! Watches Kafka, so that during an outage a request is refused at once instead of waiting for a timeout.
+//! Watches Kafka, so that during an outage senders are refused at once instead of waiting for a timeout.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use tokio::sync::watch;
 use wayfold_service::config::Kafka;
 use wayfold_service::kafka::Publisher;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
-const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Link {
-    pulse_topic: String,
     pub publisher: Publisher,
     /// `None` until the first probe has ended.
-    last_probe: Mutex<Option<Result<(), String>>>,
+    last_probe: watch::Sender<Option<Result<(), String>>>,
 }
 
 impl Link {
     pub fn open(config: &Kafka) -> anyhow::Result<Arc<Self>> {
-        let link = Arc::new(Self {
-            pulse_topic: config.pulse_topic.clone(),
-            publisher: Publisher::new(config)?,
-            last_probe: Mutex::default(),
-        });
+        let link = Arc::new(Self { publisher: Publisher::new(config)?, last_probe: watch::Sender::new(None) });
         let watched = Arc::downgrade(&link);
-        std::thread::Builder::new().name("kafka-probe".into()).spawn(move || watch(&watched))?;
+        std::thread::Builder::new().name("kafka-probe".into()).spawn(move || probe(&watched))?;
         Ok(link)
-    }
-
-    /// Shows the processors that events could be taken, so that they can tell a silent vehicle from our own outage.
-    pub async fn pulse(&self) {
-        loop {
-            if self.fault().is_none() {
-                let mut shipment = self.publisher.shipment();
-                shipment.add_bytes(&self.pulse_topic, None, Some(0), Some(&[]));
-                // A pulse that is lost says just what it should.
-                shipment.send().await.ok();
-            }
-            tokio::time::sleep(PULSE_INTERVAL).await;
-        }
     }
 
     /// Why Kafka is known to be unable to take events.
     pub fn outage(&self) -> Option<String> {
-        self.last_probe.lock().clone()?.err()
+        self.last_probe.borrow().clone()?.err()
     }
 
     /// Why it is not known to be able to.
     pub fn fault(&self) -> Option<String> {
-        self.last_probe.lock().clone().map_or(Some("Kafka has not answered yet".into()), Result::err)
+        self.last_probe.borrow().clone().map_or(Some("Kafka has not answered yet".into()), Result::err)
+    }
+
+    pub async fn outage_begins(&self) {
+        self.last_probe.subscribe().wait_for(|probe| matches!(probe, Some(Err(_)))).await.ok();
     }
 }
 
-fn watch(link: &Weak<Link>) {
+fn probe(link: &Weak<Link>) {
     while let Some(link) = link.upgrade() {
         let probe = link.publisher.probe(PROBE_TIMEOUT);
         match (link.outage(), &probe) {
@@ -62,7 +47,8 @@ fn watch(link: &Weak<Link>) {
             (Some(_), Ok(())) => tracing::info!("Kafka answers again"),
             _ => {}
         }
-        *link.last_probe.lock() = Some(probe);
+        // Every connection of a device may be waiting for a change.
+        link.last_probe.send_if_modified(|last| last.replace(probe.clone()) != Some(probe));
         drop(link);
         std::thread::sleep(PROBE_INTERVAL);
     }

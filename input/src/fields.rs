@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use wayfold_journey::{Driver, Event, Position, VehicleId};
+use wayfold_journey::{DeviceId, Driver, Event, Position, VehicleId};
 
 use crate::table::Columns;
 use crate::values::{parse_bool, parse_scaled, parse_time, trim, was_a_float};
@@ -13,6 +13,13 @@ const MAX_QUOTED_CHARS: usize = 40;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct EventError(pub(crate) String);
+
+/// Whose an event says that it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Named {
+    Vehicle(VehicleId),
+    Device(DeviceId),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Field {
@@ -118,29 +125,26 @@ impl<'a> Fields<'a> {
 
     /// Source and time of receipt are left for the caller.
     pub fn event(&self) -> Result<(VehicleId, Event), EventError> {
-        self.event_of(|_, _| None)
+        let vehicle = self.required(Field::VehicleId, |text| id(text, VehicleId::new))?;
+        Ok((vehicle, self.reading()?))
     }
 
-    /// `vehicle_with` gives the vehicle that a device was in at a time, for an event that names only the device.
-    pub fn event_of(
-        &self,
-        vehicle_with: impl FnOnce(&VehicleId, i64) -> Option<VehicleId>,
-    ) -> Result<(VehicleId, Event), EventError> {
-        let vehicle = self.optional(Field::VehicleId, |text| id(text, VehicleId::new))?;
-        if vehicle.is_none() && !self.has(Field::DeviceId) {
-            return Err(EventError("vehicle_id is missing".into()));
-        }
-        let ts = self.required(Field::Ts, parse_time)?;
-        let registered = |text: &str| {
-            vehicle_with(&id(text, VehicleId::new)?, ts)
-                .ok_or(String::from("is in no registered vehicle at that time, and vehicle_id is missing"))
+    /// For a reader that knows the devices.
+    pub fn named_event(&self) -> Result<(Named, Event), EventError> {
+        let named = match self.optional(Field::VehicleId, |text| id(text, VehicleId::new))? {
+            Some(vehicle) => Some(Named::Vehicle(vehicle)),
+            None => self.optional(Field::DeviceId, |text| id(text, DeviceId::new))?.map(Named::Device),
         };
-        let vehicle = vehicle.map_or_else(|| self.required(Field::DeviceId, registered), Ok)?;
+        Ok((named.ok_or_else(|| EventError("vehicle_id is missing".into()))?, self.reading()?))
+    }
+
+    fn reading(&self) -> Result<Event, EventError> {
+        let ts = self.required(Field::Ts, parse_time)?;
         let degrees = |field| self.optional(field, |text| parse_scaled(text, 7));
         let valid = self.optional(Field::Valid, parse_bool)?.unwrap_or(true);
         let position = Position::reported(degrees(Field::Lat)?, degrees(Field::Lon)?, valid)
             .map_err(|error| EventError(error.to_string()))?;
-        let event = Event {
+        Ok(Event {
             ts,
             position: position.unwrap_or_default(),
             speed_dkmh: self.optional(Field::Speed, |text| parse_scaled(text, 1))?,
@@ -150,8 +154,7 @@ impl<'a> Fields<'a> {
             ignition: self.optional(Field::Ignition, parse_bool)?,
             received_at: ts,
             ..Event::default()
-        };
-        Ok((vehicle, event))
+        })
     }
 }
 

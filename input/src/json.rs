@@ -8,7 +8,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use wayfold_journey::{Event, VehicleId};
 
-use crate::fields::{EventError, Field, Fields};
+use crate::fields::{EventError, Field, Fields, Named};
 
 const MAX_OTHER_SPELLINGS: usize = 32;
 
@@ -56,21 +56,21 @@ pub fn split_ndjson(body: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Reads one event. Fields that an event does not have are passed over.
 pub fn parse_json(bytes: &[u8]) -> Result<(VehicleId, Event), EventError> {
-    parse_json_with(bytes, |_, _| None)
+    fields(bytes)?.event()
 }
 
-/// `vehicle_with` gives the vehicle that a device was in at a time.
-pub fn parse_json_with(
-    bytes: &[u8],
-    vehicle_with: impl FnOnce(&VehicleId, i64) -> Option<VehicleId>,
-) -> Result<(VehicleId, Event), EventError> {
+/// The same, for an event that may name only its device.
+pub fn parse_json_named(bytes: &[u8]) -> Result<(Named, Event), EventError> {
+    fields(bytes)?.named_event()
+}
+
+fn fields(bytes: &[u8]) -> Result<Fields<'_>, EventError> {
     let text = str::from_utf8(bytes).map_err(|_| EventError("the event is not UTF-8 text".into()))?;
     // The library's own message would quote a string of any length.
     if !text.starts_with('{') {
         return Err(EventError("an event must be a JSON object".into()));
     }
-    let fields = serde_json::from_str::<Fields>(text);
-    fields.map_err(|error| EventError(format!("unreadable event: {error}")))?.event_of(vehicle_with)
+    serde_json::from_str(text).map_err(|error| EventError(format!("unreadable event: {error}")))
 }
 
 #[derive(serde::Deserialize)]
@@ -117,18 +117,27 @@ impl<'a> Visitor<'a> for Fields<'a> {
 impl<'a> Fields<'a> {
     fn take<E: de::Error>(&mut self, field: Field, value: &'a RawValue) -> Result<(), E> {
         let fault = |cause| E::custom(format_args!("{} {cause}", field.name()));
-        let json = value.get();
-        let text = match json.as_bytes()[0] {
-            _ if self.has(field) => return Err(fault("is given twice")),
-            b'n' => "".into(),
-            b'[' | b'{' => return Err(fault("must be a single value")),
-            b't' | b'f' if matches!(field, Field::VehicleId | Field::DriverId) => return Err(fault("must be text")),
-            // Only text with escapes needs reading a second time.
-            b'"' if memchr(b'\\', json.as_bytes()).is_none() => json[1..json.len() - 1].into(),
-            b'"' => serde_json::from_str::<Text>(json).map_err(|_| fault("is damaged text"))?.0,
-            _ => json.into(),
-        };
-        self.set(field, text);
+        if self.has(field) {
+            return Err(fault("is given twice"));
+        }
+        if matches!(field, Field::VehicleId | Field::DriverId) && value.get().starts_with(['t', 'f']) {
+            return Err(fault("must be text"));
+        }
+        self.set(field, scalar_text(value).map_err(fault)?);
         Ok(())
+    }
+}
+
+/// A string, number or truth value as text, so that quotes make no difference. Null is empty.
+#[inline]
+pub fn scalar_text(value: &RawValue) -> Result<Cow<'_, str>, &'static str> {
+    let json = value.get();
+    match json.as_bytes()[0] {
+        b'n' => Ok("".into()),
+        b'[' | b'{' => Err("must be a single value"),
+        // Only text with escapes needs reading a second time.
+        b'"' if memchr(b'\\', json.as_bytes()).is_none() => Ok(json[1..json.len() - 1].into()),
+        b'"' => serde_json::from_str::<Text>(json).map(|text| text.0).map_err(|_| "is damaged text"),
+        _ => Ok(json.into()),
     }
 }

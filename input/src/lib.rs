@@ -10,8 +10,8 @@ mod table;
 mod text;
 mod values;
 
-pub use fields::EventError;
+pub use fields::{EventError, Named};
 pub use file::{EventFile, FileError, Notes, read_events};
-pub use json::{parse_json, parse_json_with, split_json, split_ndjson};
+pub use json::{parse_json, parse_json_named, scalar_text, split_json, split_ndjson};
 pub use text::read_text;
-pub use values::parse_time;
+pub use values::{parse_bool, parse_scaled, parse_time};

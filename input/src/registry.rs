@@ -1,41 +1,49 @@
-//! Entries of the registry: what held for a vehicle, driver, operator or device, from when and until when.
+//! Entries of the registry: what held for a vehicle, driver, operator, device or provider, from when and until when.
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use wayfold_journey::{ClassHistory, RuleSet, TIME_RANGE, UNKNOWN_CLASS, Utc, VehicleId};
+use wayfold_journey::{ClassHistory, DeviceId, RuleSet, TIME_RANGE, UNKNOWN_CLASS, Utc, VehicleId};
 
 use crate::fields::{id, letters};
 use crate::table::{self, Columns};
+use crate::values::{parse_offset, parse_scaled};
 use crate::{FileError, Notes};
 
 const MAX_TEXT_CHARS: usize = 200;
 pub const MAX_ENTRIES_PER_ID: usize = 1_000;
 const DATES: [&str; 2] = ["from", "until"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Kind {
     Vehicles,
     Drivers,
     Operators,
     Devices,
+    Providers,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Vehicles, Self::Drivers, Self::Operators, Self::Devices];
+    pub const ALL: [Self; 5] = [Self::Vehicles, Self::Drivers, Self::Operators, Self::Devices, Self::Providers];
 
     pub fn name(self) -> &'static str {
-        ["vehicles", "drivers", "operators", "devices"][self as usize]
+        ["vehicles", "drivers", "operators", "devices", "providers"][self as usize]
+    }
+
+    pub fn normal_id(self, text: &str) -> Result<String, String> {
+        normal_value(self.columns()[0], text)
     }
 
     /// Its own id comes first.
     fn columns(self) -> &'static [&'static str] {
         match self {
-            Self::Vehicles => &["vehicle_id", "class", "operator_id", "provider_id", "province"],
+            Self::Vehicles => &["vehicle_id", "class", "operator_id", "provider_id", "province", "business_type"],
             Self::Drivers => &["driver_id", "name", "operator_id"],
             Self::Operators => &["operator_id", "name", "tax_code", "province"],
-            Self::Devices => &["device_id", "vehicle_id"],
+            Self::Devices => &["device_id", "vehicle_id", "clock_offset", "terminal_id"],
+            Self::Providers => &["provider_id", "name", "clock_offset", "events_per_s"],
         }
     }
 }
@@ -45,7 +53,7 @@ impl std::str::FromStr for Kind {
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         let found = Self::ALL.into_iter().find(|kind| kind.name() == name);
-        found.ok_or("the registry has vehicles, drivers, operators and devices")
+        found.ok_or("the registry has vehicles, drivers, operators, devices and providers")
     }
 }
 
@@ -56,6 +64,7 @@ impl Columns for Kind {
         let heading = letters(heading);
         let heading = match heading.as_str() {
             "plate" => "vehicleid",
+            "imei" => "deviceid",
             "validfrom" | "since" | "start" => "from",
             "validuntil" | "validto" | "to" | "end" => "until",
             other => other,
@@ -97,6 +106,33 @@ pub fn normal_id(name: &str, text: &str) -> Result<String, String> {
     id(text.trim(), VehicleId::new).map(|id| id.to_string()).map_err(|cause| format!("{name} {text:.40?} {cause}"))
 }
 
+/// A cell that is not blank, as it is stored. Dates and classes need the rules, and are not for here.
+pub fn normal_value(name: &str, text: &str) -> Result<String, String> {
+    let (text, fault) = (text.trim(), |cause: &str| format!("{name} {text:.40?} {cause}"));
+    match name {
+        "device_id" => id(text, DeviceId::new).map(|id| id.key().into()).map_err(|cause| fault(&cause)),
+        "clock_offset" => parse_offset(text).map(offset_text).map_err(fault),
+        "events_per_s" => parse_scaled::<u32>(text, 0)
+            .and_then(|rate| {
+                (rate > 0 && !text.contains(['.', ','])).then_some(rate).ok_or("must be digits alone, above 0")
+            })
+            .map(|rate| rate.to_string())
+            .map_err(fault),
+        _ if name.ends_with("_id") => normal_id(name, text),
+        _ if text.chars().count() > MAX_TEXT_CHARS => Err(format!("{name} is over {MAX_TEXT_CHARS} characters")),
+        _ if text.contains(|c: char| c.is_control() && !c.is_whitespace()) => {
+            Err(format!("{name} contains a control character"))
+        }
+        _ => Ok(text.into()),
+    }
+}
+
+pub fn offset_text(offset_s: i32) -> String {
+    let (sign, seconds) = (if offset_s < 0 { '-' } else { '+' }, offset_s.abs());
+    let text = format!("{sign}{:02}:{:02}", seconds / 3600, seconds / 60 % 60);
+    if seconds % 60 == 0 { text } else { format!("{text}:{:02}", seconds % 60) }
+}
+
 impl Entry {
     fn read<'a>(
         kind: Kind,
@@ -114,14 +150,7 @@ impl Entry {
                     continue;
                 }
                 "class" => rules.class_named(text).map_err(|error| error.to_string())?.into(),
-                _ if name.ends_with("_id") => normal_id(name, text)?,
-                _ if text.chars().count() > MAX_TEXT_CHARS => {
-                    return Err(format!("{name} is over {MAX_TEXT_CHARS} characters"));
-                }
-                _ if text.contains(|c: char| c.is_control() && !c.is_whitespace()) => {
-                    return Err(format!("{name} contains a control character"));
-                }
-                _ => text.into(),
+                _ => normal_value(name, text)?,
             };
             entry.attributes.insert(name.into(), value);
         }
@@ -214,9 +243,21 @@ fn inheriting(new: &Entry, stored: &[Entry]) -> Vec<Entry> {
 
 /// Between a vehicle's entries it is unregistered.
 pub fn class_history(entries: &[Entry]) -> ClassHistory {
+    history_of(entries, |entry| entry.attributes.get("class").cloned())
+}
+
+/// All that decides the vehicle and the time of a device's or a provider's events, in a form that can be compared.
+pub fn binding_history(entries: &[Entry]) -> ClassHistory {
+    history_of(entries, |entry| {
+        let binding = ["vehicle_id", "clock_offset"].map(|name| entry.attributes.get(name));
+        (binding != [None, None]).then(|| format!("{binding:?}"))
+    })
+}
+
+fn history_of(entries: &[Entry], label: impl Fn(&Entry) -> Option<String>) -> ClassHistory {
     let mut history = ClassHistory::new();
     for (place, entry) in entries.iter().enumerate() {
-        history.push((entry.from, entry.attributes.get("class").map_or(UNKNOWN_CLASS, String::as_str).into()));
+        history.push((entry.from, label(entry).unwrap_or_else(|| UNKNOWN_CLASS.into())));
         if entry.until < entries.get(place + 1).map_or(TIME_RANGE.end, |next| next.from) {
             history.push((entry.until, UNKNOWN_CLASS.into()));
         }

@@ -35,6 +35,19 @@ pub fn parse_scaled<T: TryFrom<i64>>(text: &str, places: i32) -> Result<T, &'sta
     number.scaled(places, Rounding::HalfAway).and_then(|units| units.try_into().ok()).ok_or("is out of range")
 }
 
+/// Seconds ahead of UTC, from text like +07:00, UTC+7, 7 or a spreadsheet's 7:00:00.
+pub fn parse_offset(text: &str) -> Result<i32, &'static str> {
+    let text = text.to_ascii_uppercase();
+    let signed = text.trim_start_matches("UTC").trim_start_matches("GMT").trim();
+    let (sign, digits) = signed.strip_prefix('-').map_or((1, signed), |digits| (-1, digits));
+    let mut parts = digits.split(':').map(|part| if digits.is_empty() { Some(0) } else { part.parse::<u8>().ok() });
+    let mut next = |limit| parts.next().unwrap_or(Some(0)).filter(|&number| number < limit).map(i32::from);
+    match [next(24), next(60), next(60), next(1)] {
+        [Some(hours), Some(minutes), Some(seconds), Some(_)] => Ok(sign * (hours * 3600 + minutes * 60 + seconds)),
+        _ => Err("is not an offset from UTC of under a day, like +07:00"),
+    }
+}
+
 pub fn parse_bool(text: &str) -> Result<bool, &'static str> {
     let is = |word| text.eq_ignore_ascii_case(word);
     if is("true") || is("1") || is("t") || is("yes") {
@@ -123,6 +136,17 @@ mod tests {
             assert_eq!(parse_scaled::<i32>(text, 1), Err("is not a number"), "{text}");
         }
         assert_eq!(parse_scaled::<i32>("1e300", 1), Err("is out of range"));
+    }
+
+    #[test]
+    fn an_offset_is_read_as_people_and_spreadsheets_write_it() {
+        for text in ["+07:00", "7", "+7", "07:00:00", "UTC+7", "gmt +07:00"] {
+            assert_eq!(parse_offset(text), Ok(25_200), "{text}");
+        }
+        assert_eq!(["UTC", "-03:30", "-0:00:18"].map(parse_offset), [Ok(0), Ok(-12_600), Ok(-18)]);
+        for text in ["25200", "420", "24", "7.5", "7:60", "--7", "Hanoi"] {
+            assert!(parse_offset(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -13,17 +13,20 @@ pub enum Cause {
     LateData,
     /// Late data that came after the legal time for resending.
     OverdueLateData,
+    /// The registry has given events another vehicle or another time.
+    Reassignment,
     ClassChange,
     ZoneChange,
     RuleChange,
 }
 
 impl Cause {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::LiveData,
         Self::Replay,
         Self::LateData,
         Self::OverdueLateData,
+        Self::Reassignment,
         Self::ClassChange,
         Self::ZoneChange,
         Self::RuleChange,
@@ -35,6 +38,7 @@ impl Cause {
             Self::Replay => "replay",
             Self::LateData => "late_data",
             Self::OverdueLateData => "overdue_late_data",
+            Self::Reassignment => "reassignment",
             Self::ClassChange => "class_change",
             Self::ZoneChange => "zone_change",
             Self::RuleChange => "rule_change",
@@ -43,10 +47,6 @@ impl Cause {
 
     pub fn of_late(events: &[Event], rules: &RuleSet) -> Self {
         if events.iter().any(|event| event.is_overdue(rules)) { Self::OverdueLateData } else { Self::LateData }
-    }
-
-    pub fn is_late_data(self) -> bool {
-        matches!(self, Self::LateData | Self::OverdueLateData)
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Event {
     pub source: Source,
     /// Unix seconds.
     pub received_at: i64,
+    /// What was added to the reading of the sender's clock to give `ts`.
+    pub clock_shift_s: i32,
 }
 
 impl Event {
@@ -33,6 +35,11 @@ impl Event {
             (e.speed_dkmh.is_none(), e.position, e.speed_dkmh, e.driver.as_ref(), e.valid)
         }
         self.ts.cmp(&other.ts).then_with(|| ties(self).cmp(&ties(other)))
+    }
+
+    /// What the sender's clock showed, read as UTC.
+    pub fn clock_reading(&self) -> i64 {
+        self.ts - i64::from(self.clock_shift_s)
     }
 
     /// Also one that is not valid, unless it is the placeholder for none.

@@ -6,23 +6,25 @@ use lean_string::LeanString;
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 64;
+/// Room for a protocol, a provider and a device.
+const MAX_SOURCE_BYTES: usize = 192;
 const LOGGED_OUT: &str = "-";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum IdError {
     #[error("is empty")]
     Empty,
-    #[error("is longer than {MAX_BYTES} bytes")]
-    TooLong,
+    #[error("is longer than {0} bytes")]
+    TooLong(usize),
     #[error("contains a control character or damaged text")]
     Unprintable,
 }
 
-fn checked(text: LeanString) -> Result<LeanString, IdError> {
+fn checked(text: LeanString, max_bytes: usize) -> Result<LeanString, IdError> {
     if text.is_empty() {
         Err(IdError::Empty)
-    } else if text.len() > MAX_BYTES {
-        Err(IdError::TooLong)
+    } else if text.len() > max_bytes {
+        Err(IdError::TooLong(max_bytes))
     } else if text.chars().any(|c| c.is_control() || c == char::REPLACEMENT_CHARACTER) {
         Err(IdError::Unprintable)
     } else {
@@ -40,7 +42,8 @@ fn normalise(raw: &str) -> Result<LeanString, IdError> {
     if already_normal && (1..=MAX_BYTES).contains(&raw.len()) {
         return Ok(raw.into());
     }
-    checked(raw.chars().filter(|&c| !is_separator(c)).flat_map(char::to_uppercase).take(MAX_BYTES + 1).collect())
+    let kept = raw.chars().filter(|&c| !is_separator(c)).flat_map(char::to_uppercase);
+    checked(kept.take(MAX_BYTES + 1).collect(), MAX_BYTES)
 }
 
 /// A plate in upper case, without spaces, dots and hyphens.
@@ -57,9 +60,41 @@ impl VehicleId {
     }
 }
 
+impl std::borrow::Borrow<str> for VehicleId {
+    fn borrow(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl<'de> Deserialize<'de> for VehicleId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(&LeanString::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
 impl fmt::Display for VehicleId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+/// Spelled like a plate. Protocols pad it with zeros and spreadsheets drop them, so it is known without them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceId(VehicleId);
+
+impl DeviceId {
+    pub fn new(raw: &str) -> Result<Self, IdError> {
+        VehicleId::new(raw).map(Self)
+    }
+
+    /// As the registry has it.
+    pub fn key(&self) -> &str {
+        Some(self.0.as_str().trim_start_matches('0')).filter(|key| !key.is_empty()).unwrap_or("0")
+    }
+
+    /// As it was given, which is the vehicle of a device that is taken without being registered.
+    pub fn as_vehicle(&self) -> &VehicleId {
+        &self.0
     }
 }
 
@@ -92,8 +127,8 @@ pub struct Source(pub(crate) LeanString);
 
 impl Source {
     pub fn new(raw: &str) -> Result<Self, IdError> {
-        let is_plain = raw.len() <= MAX_BYTES && raw.bytes().all(|b| b.is_ascii_graphic());
-        if is_plain { Ok(Self(raw.into())) } else { checked(raw.into()).map(Self) }
+        let is_plain = raw.len() <= MAX_SOURCE_BYTES && raw.bytes().all(|b| (b' '..=b'~').contains(&b));
+        if is_plain { Ok(Self(raw.into())) } else { checked(raw.into(), MAX_SOURCE_BYTES).map(Self) }
     }
 
     pub fn as_str(&self) -> &str {
@@ -117,7 +152,7 @@ mod tests {
     fn unusable_ids_are_refused() {
         assert_eq!(VehicleId::new(" .-"), Err(IdError::Empty));
         assert_eq!(VehicleId::new("29A\0"), Err(IdError::Unprintable));
-        assert_eq!(VehicleId::new(&"A".repeat(65)), Err(IdError::TooLong));
+        assert_eq!(VehicleId::new(&"A".repeat(65)), Err(IdError::TooLong(64)));
         assert!(VehicleId::new(&"A".repeat(64)).is_ok());
     }
 

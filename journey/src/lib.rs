@@ -30,7 +30,7 @@ pub use event::{DropReason, Event, TIME_RANGE};
 pub use excerpt::Excerpt;
 pub use fold::{Fix, Fold, LegEntry, Trace};
 pub use geo::{Position, PositionError};
-pub use id::{Driver, IdError, Source, VehicleId};
+pub use id::{DeviceId, Driver, IdError, Source, VehicleId};
 pub use ledger::{Ledger, Placement, Sealed, Snapshot};
 pub use outcome::{Key, Label, Offence, Outcome, Period, Slice, Spell, Standing, Stint, Violation, ViolationKind};
 pub use pack::{FormatError, pack, unpack};

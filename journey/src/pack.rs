@@ -19,7 +19,8 @@ const HAS_SPEED: i64 = 1 << 1;
 const HAS_HEADING: i64 = 1 << 2;
 const HAS_IGNITION: i64 = 1 << 3;
 const IGNITION_ON: i64 = 1 << 4;
-const DROP_REASON_SHIFT: u32 = 5;
+const DROP_REASON_BIT: u32 = 5;
+const CLOCK_SHIFT_BIT: u32 = 8;
 
 /// Millions of packs stay in memory, so they grow by a few events at a time instead of doubling.
 const GROWTH_BYTES: usize = 96;
@@ -60,7 +61,8 @@ impl Context {
             | flag(event.heading.is_some(), HAS_HEADING)
             | flag(event.ignition.is_some(), HAS_IGNITION)
             | flag(event.ignition == Some(true), IGNITION_ON)
-            | i64::from(self.drop_code) << DROP_REASON_SHIFT;
+            | i64::from(self.drop_code) << DROP_REASON_BIT
+            | i64::from(event.clock_shift_s) << CLOCK_SHIFT_BIT;
         [
             self.interval,
             event.position.lat_e7.into(),
@@ -117,8 +119,9 @@ impl Context {
             event.driver = Some(take_text(bytes)?).filter(|text| !text.is_empty()).map(Driver);
             event.source = Source(take_text(bytes)?);
         }
+        event.clock_shift_s = (flags >> CLOCK_SHIFT_BIT).try_into().ok()?;
         self.interval = interval;
-        self.drop_code = (flags >> DROP_REASON_SHIFT).try_into().ok()?;
+        self.drop_code = flags as u8 >> DROP_REASON_BIT;
         Some(())
     }
 }

@@ -1,4 +1,4 @@
-//! The one way in which stored history changes, for late data, replay, and changes of rules, zones and classes.
+//! The one way in which stored history changes, for late data, replay, and changes of the law and the registry.
 //!
 //! A step starts from the state in a track row, merges the events that wait, and folds on until its state is the
 //! one that the next row has stored. If it runs out of rows first, it gives that row the new state and asks for
@@ -43,6 +43,11 @@ impl Request {
         (ledger.newest_ts() >= Some(*span.start())).then(|| Self::recompute(cause, *span.start()..=until))
     }
 
+    /// Late data has a driver waiting for it, and a refold that has begun leaves its vehicle half old and half new.
+    pub fn can_wait(&self) -> bool {
+        (self.events.is_empty() || self.cause == Cause::Replay) && self.rewritten_until.is_none()
+    }
+
     /// Whether it needs the events after `done` and up to `last_ts`.
     fn needs(&self, done: i64, last_ts: i64) -> bool {
         match self.events.get(self.events.partition_point(|event| event.ts <= done)) {
@@ -68,12 +73,16 @@ pub struct Refold {
     /// Of the late events that were merged.
     pub new_events: usize,
     pub duplicates: usize,
+    /// Events that were taken out, since they belong to another vehicle or time.
+    pub misplaced: Vec<Event>,
     history: History,
     found: Vec<Outcome>,
     start: Frontier,
     /// `None` if the step went through the ledger.
     end: Option<Frontier>,
     ledger: Option<Ledger>,
+    /// Of the ledger before the step and after it.
+    newest_ts: i64,
 }
 
 /// What a step writes.
@@ -89,26 +98,31 @@ struct Waiting<'a> {
     new_events: usize,
     duplicates: usize,
     cause: Cause,
+    belongs: &'a dyn Fn(&Event) -> bool,
+    misplaced: Vec<Event>,
 }
 
 impl<'a> Waiting<'a> {
-    fn of(requests: &'a [Request]) -> Self {
+    fn of(requests: &'a [Request], belongs: &'a dyn Fn(&Event) -> bool) -> Self {
         let mut events: Vec<_> = requests.iter().flat_map(|r| r.events.iter().map(|event| (event, r.cause))).collect();
         events.sort_by(|(a, _), (b, _)| a.order(b).then(a.received_at.cmp(&b.received_at)));
-        Self { events: events.into_iter().peekable(), new_events: 0, duplicates: 0, cause: Cause::Replay }
+        let events = events.into_iter().peekable();
+        Self { events, new_events: 0, duplicates: 0, cause: Cause::Replay, belongs, misplaced: Vec::new() }
     }
 
-    /// Of two copies, the stored one stays.
+    /// Of two copies, the stored one stays. So what does not belong goes first, or it would take its like with it.
     fn merge_into(&mut self, known: &mut Vec<Event>, last_ts: i64) {
+        self.misplaced.extend(known.extract_if(.., |event| !(self.belongs)(event)));
         let stored = known.len();
         while let Some((event, cause)) = self.events.next_if(|(event, _)| event.ts <= last_ts) {
             let is_known = known[..stored].binary_search_by(|probe| probe.order(event)).is_ok()
                 || known[stored..].last().is_some_and(|added| added.order(event).is_eq());
-            if is_known {
-                self.duplicates += usize::from(cause.is_late_data());
+            let (belongs, is_counted) = ((self.belongs)(event), cause != Cause::Replay);
+            if is_known && belongs {
+                self.duplicates += usize::from(is_counted);
             } else {
-                known.push(event.clone());
-                self.new_events += usize::from(cause.is_late_data());
+                (if belongs { &mut *known } else { &mut self.misplaced }).push(event.clone());
+                self.new_events += usize::from(is_counted);
                 self.cause = self.cause.max(cause);
             }
         }
@@ -121,7 +135,13 @@ impl<'a> Waiting<'a> {
 impl Refold {
     /// `requests` are ordered by `from`. `rows` are consecutive, from the first that ends at or after the first
     /// request's `from`. Gives `None` if they are too few to get anywhere.
-    pub fn step(requests: &[Request], rows: &[Track], ledger: &Ledger, law: &Law) -> Result<Option<Self>, FormatError> {
+    pub fn step(
+        requests: &[Request],
+        rows: &[Track],
+        ledger: &Ledger,
+        law: &Law,
+        belongs: &dyn Fn(&Event) -> bool,
+    ) -> Result<Option<Self>, FormatError> {
         let before_start = requests[0].from - 1;
         let reaches_ledger = Some(rows.last().map_or(before_start, |row| row.last_ts)) >= ledger.sealed_until();
         if !reaches_ledger && rows.len() < 2 {
@@ -129,7 +149,7 @@ impl Refold {
         }
         let mut fold = rows.first().map_or(Ok(ledger.base()), |row| Fold::decode(&row.start_state))?;
         let start = fold.frontier();
-        let (mut waiting, mut writer, mut found) = (Waiting::of(requests), TrackWriter::default(), Vec::new());
+        let (mut waiting, mut writer, mut found) = (Waiting::of(requests, belongs), TrackWriter::default(), Vec::new());
         let (mut done, mut taken) = (before_start, 0);
         let is_settled = |fold: &Fold, done| {
             let mut begun = requests.iter().filter(|request| request.from <= done);
@@ -155,6 +175,10 @@ impl Refold {
             writer.fold_in(&events, &mut fold, law, &mut found);
             (done, taken) = (row.last_ts, taken + 1);
         }
+        // The last row is known by its end.
+        if taken > 0 && Some(done) == ledger.sealed_until() {
+            writer.reach(done, &fold, law);
+        }
 
         let mut step_ledger = None;
         let mut end = Some(fold.frontier());
@@ -169,7 +193,9 @@ impl Refold {
 
         let served = requests.partition_point(|request| request.from <= done);
         let recomputing = requests[..served].iter().filter(|request| request.events.is_empty());
-        let cause = recomputing.map(|request| request.cause).fold(waiting.cause, Cause::max);
+        let causes =
+            recomputing.map(|request| request.cause).chain(waiting.misplaced.first().map(|_| Cause::Reassignment));
+        let cause = causes.fold(waiting.cause, Cause::max);
         let mut remaining: Vec<_> = requests[..served].iter().filter_map(|request| request.after(done)).collect();
         let mut tracks = writer.finish();
         if let Some(row) = paused_at {
@@ -192,14 +218,27 @@ impl Refold {
         tracks.retain(|track| !kept.contains(&track));
         let replaced_tracks = replaced.iter().map(|row| row.first_ts).collect();
         let history = History { replaced_tracks, tracks, cause, revises: true, ..History::default() };
-        let Waiting { new_events, duplicates, .. } = waiting;
-        Ok(Some(Self { served, remaining, new_events, duplicates, history, found, start, end, ledger: step_ledger }))
+        let Waiting { new_events, duplicates, misplaced, .. } = waiting;
+        let newest_ts = ledger.newest_ts().max(step_ledger.as_ref().and_then(Ledger::newest_ts)).unwrap_or(0);
+        let ledger = step_ledger;
+        Ok(Some(Self {
+            served,
+            remaining,
+            new_events,
+            duplicates,
+            misplaced,
+            history,
+            found,
+            start,
+            end,
+            ledger,
+            newest_ts,
+        }))
     }
 
     /// The stored results that this step replaces all end within this span, or are violations that touch it.
     pub fn span(&self) -> RangeInclusive<i64> {
-        let newest = || self.ledger.as_ref().and_then(Ledger::newest_ts).unwrap_or(0);
-        self.start.settled_until()..=self.end.map_or_else(newest, |end| end.counted_until)
+        self.start.settled_until()..=self.end.map_or(self.newest_ts, |end| end.counted_until)
     }
 
     /// `stored` has at least the closed results and standing violations of [`Refold::span`].

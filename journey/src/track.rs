@@ -49,6 +49,18 @@ impl TrackWriter {
         }
     }
 
+    /// Has the rows end at `last_ts`, though the events there have gone to another vehicle or time.
+    pub fn reach(&mut self, last_ts: i64, fold: &Fold, law: &Law) {
+        self.end_row();
+        match self.rows.last_mut().filter(|row| row.first_ts >= law.zone().midnight_before(last_ts)) {
+            Some(row) => row.last_ts = last_ts,
+            None => {
+                let start_state = fold.encode();
+                self.rows.push(Track { first_ts: last_ts, last_ts, count: 0, start_state, events: Vec::new() });
+            }
+        }
+    }
+
     pub fn end_row(&mut self) {
         if let (Some(pack), Some(row)) = (self.open.take(), self.rows.last_mut()) {
             row.events = pack.into_bytes();

@@ -10,10 +10,11 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 use wayfold_api::Api;
-use wayfold_gateway::Gateway;
+use wayfold_gateway::{Gateway, Ports};
 use wayfold_localstack::{Child, Signals, free_port, write_private};
 use wayfold_service::config::loopback;
-use wayfold_service::http::{bind, loopback_client};
+use wayfold_service::http::loopback_client;
+use wayfold_service::listen::Listener;
 use wayfold_service::{Config, run_role};
 
 use crate::baseline::{self, Shape};
@@ -48,14 +49,14 @@ pub fn name(value: &impl ValueEnum) -> String {
 /// The child's side. It reads no variables, which might name the user's own database.
 pub fn run(Arguments { role, order }: &Arguments) -> Result<()> {
     let Order { config, baseline } = &serde_json::from_slice(&std::fs::read(order)?)?;
-    run_role(&name(role), &config.ops, async |health, shutdown| match (role, baseline) {
-        (Role::Gateway, _) => {
-            Gateway::new(config)?.run(bind(config.gateway.listen, "gateway.listen").await?, health, shutdown).await
-        }
+    run_role(&name(role), config, async |health, shutdown| match (role, baseline) {
+        (Role::Gateway, _) => Gateway::new(config)?.run(Ports::bind(config)?, health, shutdown).await,
         (Role::Processor, None) => wayfold_processor::run(config, health, shutdown).await,
         (Role::Processor, Some(shape)) => baseline::run(config, *shape, health, shutdown).await,
         (Role::Worker, _) => wayfold_worker::run(config, health, shutdown).await,
-        (Role::Api, _) => Api::new(config)?.run(bind(config.api.listen, "api.listen").await?, health, shutdown).await,
+        (Role::Api, _) => {
+            Api::new(config)?.run(Listener::bind(config.api.port(), "api", &config.tls)?, health, shutdown).await
+        }
     })
 }
 

@@ -10,7 +10,7 @@ use wayfold_journey::{Event, Fold, Law, VehicleId};
 use wayfold_proto::v1;
 use wayfold_service::config::Kafka;
 use wayfold_service::kafka::{Publisher, Shipment};
-use wayfold_simulator::{Vehicle, plate};
+use wayfold_simulator::{Vehicle, Wire, plate};
 
 /// A stored vehicle holds from a look-back's worth of events up to that and a track row's worth. Pasts of
 /// all these lengths make track rows fall due from the start, at their steady rate.
@@ -36,6 +36,8 @@ pub struct Fleet {
     pub interval_s: i64,
     /// For a deployment, where the vehicles have no past, and plates that neither a real one nor an earlier run has.
     pub tag: Option<u16>,
+    /// The protocol that its devices speak, if they connect directly.
+    pub wire: Option<Wire>,
 }
 
 /// The numbers, of so many vehicles, of those that are checked after a run.
@@ -77,7 +79,7 @@ impl Fleet {
         let past_s =
             Rng::with_seed(number.into()).i64(PAST_EVENTS) * self.interval_s + self.long_past_s(number).unwrap_or(0);
         let first = if self.tag.is_some() { self.start } else { self.start - past_s };
-        let mut vehicle = Vehicle::new(self.seed, number, first, self.interval_s);
+        let mut vehicle = Vehicle::new(self.seed, number, first, self.interval_s).with_wire(self.wire);
         vehicle.id = self.plate(number);
         let past = vehicle.events_until(self.start);
         (vehicle, past)
@@ -113,6 +115,15 @@ impl Reports {
     pub fn new(mut vehicles: Vec<Vehicle>) -> Self {
         vehicles.sort_by_cached_key(|vehicle| (vehicle.clock(), Rng::with_seed(vehicle.number().into()).u32(..)));
         Self { vehicles, turn: 0 }
+    }
+
+    /// The next vehicle, and so many of its events.
+    pub fn next_run(&mut self, count: usize) -> (&Vehicle, Vec<Event>) {
+        let turn = self.turn;
+        self.turn = (turn + 1) % self.vehicles.len();
+        let vehicle = &mut self.vehicles[turn];
+        let events = std::iter::repeat_with(|| vehicle.step()).flatten().take(count).collect();
+        (vehicle, events)
     }
 
     /// Fills `record` with the next event, and gives its vehicle.

@@ -50,6 +50,7 @@ fn every_kind_of_traffic_through_the_gateway_is_all_applied() {
         ("--late-rate 1000 --api-rate 5", "api_latency_ms"),
         ("--traffic burst --format json", "burst"),
         ("--traffic hot --format ndjson", "neighbour_latency_ms"),
+        ("--protocol jt808 --batch 10", "latency_ms"),
     ] {
         let report = report(&format!("run --rate 1000 {traffic} --vehicles 200 --partitions 4 --seconds 2 --json"));
         assert_eq!(report["lost"], 0, "{report}");

@@ -6,6 +6,7 @@ mod connect;
 mod kafka;
 mod maven;
 mod postgres;
+mod rabbitmq;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
@@ -18,6 +19,7 @@ pub use child::{Child, Signals};
 pub use connect::Connect;
 pub use kafka::Kafka;
 pub use postgres::Postgres;
+pub use rabbitmq::RabbitMq;
 
 const INSTALL_HINT: &str = "on Debian or Ubuntu: apt-get install default-jre-headless maven postgresql; \
                             on macOS: brew install openjdk maven postgresql@18";

@@ -1,6 +1,7 @@
 //! What a partition's owner does between live batches: it adopts changes of the law, and works off its queue of
 //! refolds in short steps.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -8,8 +9,9 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use wayfold_journey::{Refold, Request, Track};
+use wayfold_proto::v1;
 use wayfold_service::metrics::{self, METRICS};
-use wayfold_store::{Claim, Commit, Correction, Error, Frame, Lane, Waiting};
+use wayfold_store::{Claim, Commit, Correction, Error, Frame, Lane, Moved, Waiting};
 
 use crate::Shared;
 use crate::partition::{Partition, Rewritten};
@@ -19,6 +21,7 @@ const MAX_VEHICLES: i64 = 128;
 const MAX_LATE_EVENTS: i64 = 20_000;
 const MAX_ROWS_EACH: i64 = 128;
 const MAX_ROWS: i64 = 1_024;
+const RECORDS_PER_SHIPMENT: usize = 10_000;
 /// A partition that always has a batch due still takes a step this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// A step costs as much before its first vehicle as for ten more. So after a small one the queue may fill for this
@@ -60,7 +63,7 @@ impl Corrections {
         &mut self,
         live: impl Future,
         is_replaying: bool,
-        shared: &Shared,
+        shared: &Arc<Shared>,
         claim: &mut Claim,
         partition: &mut Partition,
         revoked: &CancellationToken,
@@ -114,7 +117,7 @@ impl Corrections {
         }
     }
 
-    async fn step(&mut self, shared: &Shared, claim: &mut Claim, partition: &mut Partition) -> Result<()> {
+    async fn step(&mut self, shared: &Arc<Shared>, claim: &mut Claim, partition: &mut Partition) -> Result<()> {
         let lane = &mut shared.store.lane().await?;
         let max_vehicles = if self.singly > 0 { 1 } else { MAX_VEHICLES };
         self.singly = self.singly.saturating_sub(1);
@@ -156,7 +159,7 @@ impl Corrections {
         }
 
         let (mut commit, mut states, mut stored) = (Commit::between_batches(claim), Vec::new(), stored.into_iter());
-        let (mut served, mut refolded) = (0, 0);
+        let (mut served, mut refolded, mut moved) = (0, 0, Vec::new());
         for (place, (vehicle, step)) in waiting.iter().zip(steps).enumerate() {
             let mut step: Refold = match step {
                 Ok(Some(step)) => step,
@@ -174,6 +177,7 @@ impl Corrections {
             commit.served.new_events += step.new_events as i64;
             commit.served.duplicates += step.duplicates as i64;
             commit.corrections.extend(step.remaining.drain(..).map(|request| Correction { id: id(), request }));
+            commit.moved.extend(partition.send_off(&vehicle.id, std::mem::take(&mut step.misplaced), &mut moved));
             match partition.rewrite(&vehicle.id, step, stored.next().expect("one for each step")) {
                 Rewritten::Past(history) => commit.rewrites.push((id(), history)),
                 Rewritten::Whole(whole) => {
@@ -182,6 +186,7 @@ impl Corrections {
                 }
             }
         }
+        publish(shared, &moved, &mut commit.moved).await?;
         match lane.commit(claim, &commit).await {
             Err(Error::Refused(reason)) if waiting.len() == 1 => {
                 set_aside(lane, claim, waiting.first(), &reason).await?
@@ -196,6 +201,22 @@ impl Corrections {
         }
         Ok(())
     }
+}
+
+/// Comes before the commit that takes these events out, so a crash repeats them and loses none.
+async fn publish(shared: &Arc<Shared>, records: &[v1::Event], moved: &mut [Moved]) -> Result<()> {
+    for records in records.chunks(RECORDS_PER_SHIPMENT) {
+        let mut shipment = shared.publisher.shipment();
+        records.iter().for_each(|record| shipment.add_event(record, None));
+        shipment.send().await?;
+    }
+    // Their new vehicle counts as recomputing until its owner has read that far.
+    moved.sort_by_key(|moved| moved.sent_until.0);
+    for same in moved.chunk_by_mut(|a, b| a.sent_until.0 == b.sent_until.0) {
+        let log_end = shared.clone().log_end(same[0].sent_until.0).await?;
+        same.iter_mut().for_each(|moved| moved.sent_until.1 = log_end);
+    }
+    Ok(())
 }
 
 /// Whether a limit on rows has left work for the next step.

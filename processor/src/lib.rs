@@ -26,12 +26,12 @@ pub use reader::consume;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use wayfold_service::kafka::Publisher;
-use wayfold_service::{Config, Health};
+use wayfold_service::{Allowance, Config, Health};
 use wayfold_store::{Error, Setup, Store};
 
 use crate::convoy::Convoys;
 use crate::offsets::Offsets;
-use crate::partition::{Budget, Policy};
+use crate::partition::{Policy, budget};
 use crate::pulses::Pulses;
 
 const SETUP_RETRY: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ struct Shared {
     store: Store,
     /// As it was at the start. Each owner reads the rules for itself.
     setup: Setup,
-    /// Of the newest change to rules, zones or classes.
+    /// Of the newest change to rules, zones or the registry.
     rule_generation: watch::Sender<i32>,
     /// Keeps the other lanes free for live batches.
     correction_lanes: Semaphore,
@@ -55,7 +55,7 @@ struct Shared {
     convoys: Convoys,
     pulses: Arc<Pulses>,
     policy: Policy,
-    budget: Mutex<Budget>,
+    budget: Mutex<Allowance>,
     publisher: Publisher,
     offsets: Offsets,
     asking: Arc<Semaphore>,
@@ -72,6 +72,10 @@ impl Shared {
     ) -> Result<T> {
         let turn = tokio::time::timeout(QUESTION_QUEUEING, self.asking.clone().acquire_owned()).await;
         tokio::task::spawn_blocking(move || (question(&self), turn).0).await?
+    }
+
+    async fn log_end(self: Arc<Self>, partition: i32) -> Result<i64> {
+        self.ask(move |shared| shared.offsets.log_end(&shared.setup.topic.name, partition)).await
     }
 
     /// It may go back, since a restored database is behind what was last heard of it.
@@ -102,7 +106,7 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".into());
     let shared = Arc::new(Shared {
         policy: Policy::new(config, &setup),
-        budget: Mutex::new(Budget::new(config.processor.state_rows_per_s)),
+        budget: budget(config.processor.state_rows_per_s),
         owner: format!("{host}:{}", std::process::id()),
         rule_generation: watch::Sender::new(setup.rule_generation),
         correction_lanes: Semaphore::new(config.processor.correction_lanes.get().min(config.processor.lanes.get())),

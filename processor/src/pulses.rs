@@ -12,7 +12,7 @@ use wayfold_service::{Config, now_ms};
 use wayfold_store::{Claim, Warning};
 
 use crate::Shared;
-use crate::partition::{Listening, Partition};
+use crate::partition::{Feeds, Listening, Partition};
 
 pub struct Pulses {
     /// Between two looks at a partition's vehicles.
@@ -20,16 +20,26 @@ pub struct Pulses {
     /// A shorter break in the pulses is no outage.
     tolerance_s: i64,
     max_age_s: i64,
+    dead_feed_s: i64,
     unbroken: Mutex<Option<Listening>>,
+    feeds: Mutex<Feeds>,
+}
+
+/// Extends the span to `at`, or begins it anew after a longer break.
+fn prolong(span: &mut Listening, at: i64, longest_break_s: i64) {
+    *span =
+        Listening { since: if at - span.until > longest_break_s { at } else { span.since }, until: span.until.max(at) };
 }
 
 impl Followed for Pulses {
-    fn take(&self, _: &[u8], _: Option<&[u8]>, timestamp_ms: i64) {
-        let (mut unbroken, at) = (self.unbroken.lock(), timestamp_ms.min(now_ms()) / 1000);
-        match unbroken.as_mut().filter(|span| at - span.until <= self.tolerance_s) {
-            Some(span) => span.until = span.until.max(at),
-            None => *unbroken = Some(Listening { since: at, until: at }),
+    /// A pulse names the providers that have been heard, parted by spaces.
+    fn take(&self, _: &[u8], heard: Option<&[u8]>, timestamp_ms: i64) {
+        let at = timestamp_ms.min(now_ms()) / 1000;
+        let new = Listening { since: at, until: at };
+        for provider in String::from_utf8_lossy(heard.unwrap_or_default()).split_whitespace() {
+            prolong(self.feeds.lock().entry(provider.into()).or_insert(new), at, self.dead_feed_s);
         }
+        prolong(self.unbroken.lock().get_or_insert(new), at, self.tolerance_s);
     }
 }
 
@@ -40,7 +50,9 @@ impl Pulses {
             interval: (silence / 120).clamp(Duration::from_millis(500), Duration::from_secs(15)),
             tolerance_s: (silence.as_secs() as i64 / 10).max(3),
             max_age_s: config.warnings.max_age.as_secs() as i64,
+            dead_feed_s: config.warnings.dead_feed_s(),
             unbroken: Mutex::default(),
+            feeds: Mutex::default(),
         });
         follow(&config.kafka, &config.kafka.pulse_topic, Arc::downgrade(&pulses))?;
         Ok(pulses)
@@ -64,9 +76,7 @@ impl SilenceWatch {
         match self {
             Self::Resting(until) if *until > Instant::now() => {}
             Self::Due | Self::Resting(_) => {
-                let number = claim.partition;
-                let log_end = move |shared: &Shared| shared.offsets.log_end(&shared.setup.topic.name, number);
-                let ask = || AbortOnDropHandle::new(tokio::spawn(shared.clone().ask(log_end)));
+                let ask = || AbortOnDropHandle::new(tokio::spawn(shared.clone().log_end(claim.partition)));
                 *self = shared.pulses.unbroken.lock().map_or_else(rest, |listening| Self::Asking(listening, ask()));
             }
             Self::Asking(listening, answer) => match answer.now_or_never() {
@@ -80,7 +90,11 @@ impl SilenceWatch {
             Self::CatchingUp(listening, log_end) if claim.next_offset >= log_end => {
                 *self = rest();
                 match now_ms() / 1000 - listening.until <= shared.pulses.max_age_s {
-                    true => partition.silence_warnings(listening, &mut claim.silence_judged_until),
+                    true => partition.silence_warnings(
+                        listening,
+                        &shared.pulses.feeds.lock().clone(),
+                        &mut claim.silence_judged_until,
+                    ),
                     false => Vec::new(),
                 }
             }

@@ -127,6 +127,7 @@ impl<'a> Owner<'a> {
             Recovery::new(shared.policy.clone(), (number, cursor), law, lane.load_vehicles(&claim).await?);
         lane.load_journal(&claim, |row| recovery.take(row, now_ms())).await?;
         let mut partition = recovery.finish();
+        partition.learn(lane.load_reassigned(&claim).await?);
         let mut corrections = Corrections::new(lane.resume_corrections(&claim).await?, shared);
         drop(lane);
         // Before any batch is folded under it, so that the queued spans go by the ledgers as the old law left them.

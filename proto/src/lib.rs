@@ -7,6 +7,10 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/wayfold.v1.rs"));
 }
 
+pub mod feed {
+    include!(concat!(env!("OUT_DIR"), "/wayfold.feed.rs"));
+}
+
 pub const PROTOBUF: &str = "application/x-protobuf";
 const FORMAT_VERSION: u32 = 1;
 /// Well under the 1 MB that a broker takes by default.
@@ -62,6 +66,7 @@ impl v1::Event {
             ignition: self.ignition,
             source: Source::new(&self.source).map_err(|error| RecordError::Id("source", error))?,
             received_at: time(self.received_at_ms.div_euclid(1000), "received_at_ms is not in Unix milliseconds")?,
+            clock_shift_s: self.clock_shift_s,
         };
         Ok((vehicle, event))
     }
@@ -78,6 +83,7 @@ impl v1::Event {
         self.valid = (!event.valid).then_some(false);
         self.received_at_ms = event.received_at * 1000;
         self.source.push_str(event.source.as_str());
+        self.clock_shift_s = event.clock_shift_s;
         self.format_version = FORMAT_VERSION;
     }
 
@@ -97,25 +103,34 @@ impl v1::DeadLetter {
             content_type: content_type.into(),
             payload: payload[..payload.len().min(MAX_DEAD_PAYLOAD_BYTES)].to_vec(),
             payload_bytes: payload.len() as u64,
-            partition: None,
-            offset: None,
+            ..Self::default()
         }
     }
 }
 
 /// The events of an `EventBatch`, still encoded, so that a bad one does not fail the others and a huge
 /// count is seen before anything is allocated for it.
-pub fn split_batch(mut body: &[u8]) -> impl Iterator<Item = Result<&[u8], &'static str>> {
+pub fn split_batch(body: &[u8]) -> impl Iterator<Item = Result<&[u8], &'static str>> {
     /// Field 1, length-delimited.
     const EVENTS_TAG: u8 = 0x0a;
+    split(body, &[EVENTS_TAG]).map(|event| event.ok_or("the body is not a whole wayfold.v1.EventBatch"))
+}
+
+/// Messages that each follow their length.
+pub fn split_delimited(body: &[u8]) -> impl Iterator<Item = Result<&[u8], &'static str>> {
+    split(body, &[]).map(|message| message.ok_or("the body is not a whole run of length-delimited messages"))
+}
+
+fn split<'a>(mut body: &'a [u8], tag: &'static [u8]) -> impl Iterator<Item = Option<&'a [u8]>> {
+    let next = move |body: &'a [u8]| {
+        let mut rest = body.strip_prefix(tag)?;
+        let length = prost::decode_length_delimiter(&mut rest).ok()?;
+        rest.split_at_checked(length)
+    };
     std::iter::from_fn(move || {
-        let tag = *body.split_off_first()?;
-        let length = prost::decode_length_delimiter(&mut body).ok().filter(|_| tag == EVENTS_TAG);
-        let event = length.and_then(|length| body.split_off(..length));
-        if event.is_none() {
-            body = &[];
-        }
-        Some(event.ok_or("the body is not a whole wayfold.v1.EventBatch"))
+        let (message, rest) = next(Some(body).filter(|body| !body.is_empty())?).unzip();
+        body = rest.unwrap_or_default();
+        Some(message)
     })
 }
 
@@ -144,6 +159,7 @@ mod tests {
             ignition: Some(false),
             received_at_ms: 1_790_000_002_000,
             source: "http".into(),
+            clock_shift_s: -25_200,
             ..record()
         };
         let zero = v1::Event { lat_e7: Some(0), lon_e7: Some(0), ..record() };

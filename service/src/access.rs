@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -52,7 +53,13 @@ pub fn hash(token: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(token))
 }
 
+/// What a JT/T 808 terminal is given to log in with. Any gateway can check it, and nobody without the secret can make it.
+pub fn device_code(secret: &str, device: &str) -> String {
+    let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("it takes a key of any length");
+    hex::encode(&mac.chain_update(device).finalize().into_bytes()[..8])
+}
+
 /// Takes the same time wherever they differ.
-pub fn is_same(given: &str, configured: &str) -> bool {
-    given.as_bytes().ct_eq(configured.as_bytes()).into()
+pub fn is_same(given: impl AsRef<[u8]>, configured: &str) -> bool {
+    given.as_ref().ct_eq(configured.as_bytes()).into()
 }

@@ -4,15 +4,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+
+use crate::listen::Listener;
 
 const MAX_CONNECTIONS: u32 = 10_000;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -20,34 +22,31 @@ const MAX_HEAD_BYTES: usize = 64 * 1024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 
-pub async fn bind(address: SocketAddr, setting: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; change {setting}"))
-}
+/// The client's address, among each request's extensions.
+#[derive(Clone, Copy)]
+pub struct Peer(pub SocketAddr);
 
 /// Serves until `shutdown`, then lets the requests in progress finish.
-pub async fn serve(listener: TcpListener, routes: Router, shutdown: CancellationToken) {
+pub async fn serve(listener: Listener, routes: Router, shutdown: CancellationToken) {
     let routes =
         routes.fallback(async || Problem::new(StatusCode::NOT_FOUND, "no such route")).method_not_allowed_fallback(
             async || Problem::new(StatusCode::METHOD_NOT_ALLOWED, "wrong method for this route"),
         );
     let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
     let accept = async || (connections.clone().acquire_owned().await, listener.accept().await);
-    while let Some((permit, accepted)) = shutdown.run_until_cancelled(accept()).await {
-        let stream = match accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
-            Ok(stream) => stream,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
-        let connection = hyper::server::conn::http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-        let shutdown = shutdown.clone();
+    while let Some((permit, arrival)) = shutdown.run_until_cancelled(accept()).await {
+        let (routes, shutdown) = (TowerToHyperService::new(routes.clone()), shutdown.clone());
         tokio::spawn(async move {
+            let Some((stream, peer)) = shutdown.run_until_cancelled(arrival.open()).await.flatten() else { return };
+            let answer = service_fn(move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(Peer(peer));
+                routes.call(request)
+            });
+            let connection = hyper::server::conn::http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_TIMEOUT)
+                .max_buf_size(MAX_HEAD_BYTES)
+                .serve_connection(TokioIo::new(stream), answer);
             let mut connection = std::pin::pin!(connection);
             if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
@@ -67,11 +66,17 @@ pub async fn serve(listener: TcpListener, routes: Router, shutdown: Cancellation
 pub struct Problem {
     pub status: StatusCode,
     message: String,
+    retry_after_s: Option<u64>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), retry_after_s: None }
+    }
+
+    /// For a 429 whose end is known.
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after_s: Some(wait.as_secs() + 1), ..self }
     }
 
     pub fn invalid_token() -> Self {
@@ -87,12 +92,12 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(serde_json::json!({ "error": self.message }))).into_response();
         let (name, value) = match self.status {
-            StatusCode::TOO_MANY_REQUESTS => (header::RETRY_AFTER, "1"),
-            StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "5"),
-            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
+            StatusCode::TOO_MANY_REQUESTS => (header::RETRY_AFTER, self.retry_after_s.unwrap_or(1).into()),
+            StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, 5.into()),
+            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
             _ => return response,
         };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response.headers_mut().insert(name, value);
         response
     }
 }

@@ -1,15 +1,19 @@
 //! What every role shares: configuration, telemetry, health, tokens, HTTP serving and Kafka clients.
 
 pub mod access;
+mod allowance;
 pub mod config;
 mod health;
 pub mod http;
 pub mod kafka;
+pub mod listen;
 pub mod metrics;
+pub mod report;
 pub mod telemetry;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use allowance::Allowance;
 pub use config::Config;
 pub use health::Health;
 use tokio::signal::unix::{SignalKind, signal};
@@ -30,14 +34,14 @@ pub fn block_on<T>(main: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
 /// Runs `role` as this process's whole work, with its telemetry and health routes, until a signal ends it.
 pub fn run_role(
     name: &str,
-    ops: &config::Ops,
+    config: &Config,
     role: impl AsyncFnOnce(&Health, CancellationToken) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let telemetry = telemetry::Telemetry::start(ops, name)?;
+    let telemetry = telemetry::Telemetry::start(&config.ops, name)?;
     block_on(async {
         let (health, shutdown) = (Health::default(), shutdown_on_signal()?);
-        let listener = http::bind(ops.listen, "ops.listen").await?;
-        tracing::info!(address = %listener.local_addr()?, "metrics and health are served");
+        let listener = listen::Listener::bind(config.ops.port(), "ops", &config.tls)?;
+        tracing::info!(address = %listener.address(), "metrics and health are served");
         // Answers to the last moment, so that a role that is finishing its work is not taken for dead.
         tokio::spawn(http::serve(listener, telemetry.routes(&health), CancellationToken::new()));
         role(&health, shutdown).await

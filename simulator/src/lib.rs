@@ -3,8 +3,15 @@
 //!
 //! The same seed and vehicle number always give the same events.
 
+#[cfg(feature = "tracker")]
+mod tracker;
+pub mod wire;
+
 use fastrand::Rng;
+#[cfg(feature = "tracker")]
+pub use tracker::{Route, Tracker};
 use wayfold_journey::{Driver, Event, Position, Source, VehicleId};
+pub use wire::Wire;
 
 const E7_PER_METRE: f64 = 1e7 / 111_195.0;
 /// Vehicles turn back at the edges of this box, which lies inside Vietnam's.
@@ -55,6 +62,7 @@ pub struct Vehicle {
     /// Which of the vehicle's two drivers has the wheel.
     second_driver: bool,
     driver: Option<Driver>,
+    wire: Option<Wire>,
 }
 
 impl Vehicle {
@@ -80,6 +88,7 @@ impl Vehicle {
             silent_until: 0,
             second_driver: false,
             driver: None,
+            wire: None,
             rng,
         };
         vehicle.log_in();
@@ -88,6 +97,11 @@ impl Vehicle {
 
     pub fn with_habit(self, habit: Habit) -> Self {
         Self { habit, ..self }
+    }
+
+    /// Its reports then hold only what that protocol can carry.
+    pub fn with_wire(self, wire: Option<Wire>) -> Self {
+        Self { wire, ..self }
     }
 
     pub fn number(&self) -> u32 {
@@ -180,6 +194,7 @@ impl Vehicle {
             ignition: Some(self.activity != Activity::Resting),
             source: Source::new("sim").expect("a valid source"),
             received_at: self.ts + self.rng.i64(0..3),
+            clock_shift_s: 0,
         };
         match self.rng.u16(..2000) {
             0..4 => event.valid = false,
@@ -189,6 +204,9 @@ impl Vehicle {
             8..12 => event.speed_dkmh = None,
             _ => {}
         }
-        event
+        match self.wire {
+            Some(wire) => wire.carried(event),
+            None => event,
+        }
     }
 }

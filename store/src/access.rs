@@ -86,7 +86,8 @@ impl Lane {
                        update receiver set topic_id = $1 where kind = 'access' and topic_id is distinct from $1 returning name
                    ), known as (
                        select 'tokens' as kind, hash as id from token
-                       union select kind, id collate \"default\" from registry where kind = 'devices' or attributes ? 'provider_id'
+                       union select kind, id collate \"default\" from registry
+                       where kind in ('devices', 'providers') or attributes ? 'provider_id'
                    )
                    insert into outbox (receiver, subject, payload)
                    select name, kind || '/' || id, access_record(kind, id) from renewed, known";

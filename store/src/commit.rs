@@ -7,7 +7,7 @@ use wayfold_journey::{History, Key, VehicleId, Zone};
 use crate::pool::Frame;
 use crate::state::write_states;
 use crate::values::time;
-use crate::{Claim, Correction, Error, Journal, Lane, Result, Served, VehicleWrite, Warning, columns};
+use crate::{Claim, Correction, Error, Journal, Lane, Moved, Result, Served, VehicleWrite, Warning, columns};
 
 #[derive(Debug, Default)]
 pub struct Commit {
@@ -20,6 +20,7 @@ pub struct Commit {
     pub rewrites: Vec<(VehicleId, History)>,
     pub corrections: Vec<Correction>,
     pub served: Served,
+    pub moved: Vec<Moved>,
     pub warnings: Vec<Warning>,
     pub dead_letters: Vec<DeadLetter>,
 }
@@ -141,6 +142,7 @@ impl Lane {
         self.queue_drivers(&touches.collect::<Vec<_>>()).await?;
         self.remove_served(parts).await?;
         self.queue_corrections(parts).await?;
+        self.keep_moved(parts).await?;
         self.write_warnings(&parts.iter().flat_map(|(_, commit)| &commit.warnings).cloned().collect::<Vec<_>>())
             .await?;
         self.write_dead_letters(parts).await

@@ -133,8 +133,7 @@ impl Lane {
                     |(claim, Correction { id, request })| [
                         id.as_str(),
                         request.cause.name(),
-                        // A refold that has begun leaves its vehicle half old and half new.
-                        !request.cause.is_late_data() && request.rewritten_until.is_none(),
+                        request.can_wait(),
                         time(request.from),
                         time(request.until),
                         request.rewritten_until.map(time),

@@ -174,7 +174,7 @@ impl Lane {
             add(place_in(&row), stint(&row)?);
         }
         for (link, (_, _, id, _)) in links.iter().enumerate() {
-            open.get(id).and_then(Fold::open_stint).into_iter().for_each(|stint| add(link, stint));
+            open.get(*id).and_then(Fold::open_stint).into_iter().for_each(|stint| add(link, stint));
         }
         Ok(drives)
     }

@@ -11,7 +11,7 @@ use wayfold_journey::{Cause, ClassHistory, RuleError, RuleSet, SpeedZones, Utc, 
 
 use crate::pool::Frame;
 use crate::values::{maybe_seconds_in, named, seconds_in, time, vehicle};
-use crate::{Claim, Error, Lane, Result, Setup};
+use crate::{Claim, Error, Lane, Reassigned, Result, Setup};
 
 /// Generation and time of making: a restored database can hand out a generation twice.
 type Stamp = Option<(i32, SystemTime)>;
@@ -25,6 +25,7 @@ pub struct LawChanges {
     pub for_all: Vec<(Cause, RangeInclusive<i64>)>,
     /// With the vehicle's classes as they are now.
     pub classes: Vec<(VehicleId, RangeInclusive<i64>, ClassHistory)>,
+    pub reassigned: Vec<Reassigned>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -56,7 +57,7 @@ pub(crate) async fn insert_rule_set(lane: &Lane, generation: i32, rules: &RuleSe
 }
 
 impl Lane {
-    /// Of the newest change to rules, zones or classes.
+    /// Of the newest change to rules, zones or the registry.
     pub async fn rule_generation(&mut self) -> Result<i32> {
         Ok(self.alone("select coalesce(max(generation), 0) from law_change", &[]).await?[0].get(0))
     }
@@ -190,7 +191,8 @@ impl Lane {
     pub async fn law_changes(&mut self, claim: &Claim, setup: &Setup) -> Result<LawChanges> {
         let (after, up_to) = (claim.rule_generation, setup.rule_generation);
         self.transaction(Frame::SCAN, async |lane| {
-            let mut changes = LawChanges { for_all: Vec::new(), classes: Vec::new() };
+            let reassigned = lane.reassigned(claim, after + 1..=up_to).await?;
+            let mut changes = LawChanges { for_all: Vec::new(), classes: Vec::new(), reassigned };
             let sql = "select cause, since, until from law_change where generation > $1 and generation <= $2";
             for row in lane.query(sql, &[&after, &up_to]).await? {
                 if let Some(since) = maybe_seconds_in(&row, "since") {

@@ -1,4 +1,4 @@
-//! Vehicles, drivers, operators and devices, with their dates.
+//! Vehicles, drivers, operators, devices and providers, with their dates.
 
 use std::ops::Range;
 
@@ -22,6 +22,8 @@ pub enum Edit {
     Add,
     /// They are its whole history.
     Replace,
+    /// They count only for an id that has none.
+    IfUnknown,
 }
 
 fn add(entries: &mut Entries, row: &Row) -> Result<()> {
@@ -117,7 +119,11 @@ impl Lane {
                 let mut changes = Vec::new();
                 for &id in ids {
                     let before = stored.remove(id).unwrap_or_default();
-                    let after = overlay(if edit == Edit::Add { &before } else { &[] }, &given[id]);
+                    let after = match edit {
+                        Edit::IfUnknown if !before.is_empty() => continue,
+                        Edit::Add => overlay(&before, &given[id]),
+                        Edit::Replace | Edit::IfUnknown => overlay(&[], &given[id]),
+                    };
                     if after.len() > MAX_ENTRIES_PER_ID {
                         return Err(Error::Invalid(format!("{id} would have over {MAX_ENTRIES_PER_ID} entries")));
                     }
@@ -125,7 +131,13 @@ impl Lane {
                     changes.extend((after != before).then_some(Rewritten { id, partition, before, after }));
                 }
                 lane.rewrite(kind, &changes, actor).await?;
-                lane.queue_class_changes(&changes, &mut generation, actor).await?;
+                match kind {
+                    Kind::Vehicles => lane.queue_class_changes(&changes, &mut generation, actor).await?,
+                    Kind::Devices | Kind::Providers => {
+                        lane.queue_reassignments((kind, &changes), partitions, &mut generation, actor).await?
+                    }
+                    Kind::Drivers | Kind::Operators => {}
+                }
                 changed += changes.len();
                 progress(done * IDS_PER_STATEMENT + ids.len());
             }
@@ -150,11 +162,19 @@ impl Lane {
             |c: &Rewritten<'_>| (format!("{}/{}", kind.name(), c.id), json!({"before": c.before, "after": c.after}));
         self.audit(actor, "register", &changes.iter().map(entry).collect::<Vec<_>>()).await?;
         let concerns_gateways = |change: &&Rewritten<'_>| {
-            kind == Kind::Devices
+            matches!(kind, Kind::Devices | Kind::Providers)
                 || change.before.iter().chain(&change.after).any(|e| e.attributes.contains_key("provider_id"))
         };
         self.tell_gateways(kind.name(), &changes.iter().filter(concerns_gateways).map(|c| c.id).collect::<Vec<_>>())
             .await
+    }
+
+    /// One edit takes one generation, and none if no result depends on it.
+    pub(crate) async fn generation_once(&self, taken: &mut Option<i32>, cause: Cause, actor: &str) -> Result<i32> {
+        match *taken {
+            Some(generation) => Ok(generation),
+            None => Ok(*taken.insert(self.next_generation(cause, None, actor).await?)),
+        }
     }
 
     async fn queue_class_changes(
@@ -171,20 +191,18 @@ impl Lane {
         if spans.is_empty() {
             return Ok(());
         }
-        if generation.is_none() {
-            *generation = Some(self.next_generation(Cause::ClassChange, None, actor).await?);
-        }
+        let generation = self.generation_once(generation, Cause::ClassChange, actor).await?;
         let sql = "insert into class_change (partition, vehicle_id, since, until, generation)
                    select *, $5::int4 from unnest($1::int4[], $2::text[], $3::timestamptz[], $4::timestamptz[])";
-        self.execute(sql, columns!(spans, |(p, id, s)| [p, id, time(*s.start()), time(*s.end())], *generation))
+        self.execute(sql, columns!(spans, |(p, id, s)| [p, id, time(*s.start()), time(*s.end())], generation))
             .await
             .map(drop)
     }
 }
 
-struct Rewritten<'a> {
-    id: &'a str,
+pub(crate) struct Rewritten<'a> {
+    pub id: &'a str,
     partition: Option<i32>,
-    before: Vec<Entry>,
-    after: Vec<Entry>,
+    pub before: Vec<Entry>,
+    pub after: Vec<Entry>,
 }

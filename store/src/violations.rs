@@ -192,7 +192,7 @@ impl Lane {
                     put.speeding().map(|(excess_kmh, _)| excess_kmh),
                     put.speeding().map(|(_, limit_kmh)| limit_kmh),
                     put.merged_into,
-                    if put.cause.is_late_data() { Cause::LateData } else { put.cause }.name(),
+                    if put.cause == Cause::OverdueLateData { Cause::LateData } else { put.cause }.name(),
                     put.cause == Cause::OverdueLateData,
                     put.violation.judged_by(rules).number,
                 ],

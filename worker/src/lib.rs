@@ -1,8 +1,9 @@
-//! The worker: what happens after a partition's commit. It judges drivers across vehicles, and relays the outbox.
-//! Any number may run.
+//! The worker: what happens after a partition's commit. It judges drivers across vehicles, relays the outbox, and
+//! stores what gateways report. Any number may run.
 
 mod drivers;
 mod relay;
+mod reports;
 mod webhook;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+use wayfold_service::kafka::Tail;
 use wayfold_service::{Config, Health};
 use wayfold_store::Store;
 
@@ -59,13 +61,15 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
     faults.0.lock().insert("leases".into(), "the database has not answered yet".into());
     let watched = faults.clone();
     health.unready_when(move || watched.0.lock().first_key_value().map(|(job, fault)| format!("{job}: {fault}")));
-    let (store, relay) = (Store::new(config.database.url()?, 1)?, Arc::new(Relay::new(config, faults.clone())?));
+    let (store, relay) = (Store::new(config.database.url()?, 2)?, Arc::new(Relay::new(config, faults.clone())?));
     let watched = Arc::downgrade(&relay);
     health.dead_when(move || watched.upgrade()?.publisher.fatal_error());
     tracing::info!("the worker is running");
     let memory = tokio::sync::Mutex::default();
     let round = || async { drivers::judge_next(&store, &mut *memory.lock().await, config.warnings).await };
     let judging = faults.repeat("drivers", round);
-    tokio::join!(shutdown.run_until_cancelled(judging), relay.run(&shutdown));
+    let tail = tokio::sync::Mutex::new(Tail::new(&config.kafka, &config.kafka.report_topic, 0)?);
+    let storing = faults.repeat("reports", || async { reports::apply_next(&store, &mut *tail.lock().await).await });
+    tokio::join!(shutdown.run_until_cancelled(judging), shutdown.run_until_cancelled(storing), relay.run(&shutdown));
     Ok(())
 }

@@ -39,6 +39,8 @@ pub struct EventEntry {
     valid: bool,
     source: String,
     received_at: Utc,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clock_shift_s: Option<i32>,
     overdue: bool,
     dropped: Option<DropReason>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -90,6 +92,7 @@ impl Exhibit {
                 valid: event.valid,
                 source: event.source.as_str().into(),
                 received_at: Utc(event.received_at),
+                clock_shift_s: Some(event.clock_shift_s).filter(|&shift_s| shift_s != 0),
                 overdue: event.is_overdue(self.law.rules()),
                 dropped,
                 carried_login: place == 0 && self.carries_login,

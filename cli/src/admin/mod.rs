@@ -5,7 +5,6 @@ mod preview;
 pub mod registry;
 pub mod tokens;
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -14,9 +13,9 @@ use wayfold_service::block_on;
 use wayfold_store::{Progress, Store};
 
 use crate::Settings;
+use crate::output::{Ticker, say};
 
 const POLL: Duration = Duration::from_millis(250);
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Arguments<C: Task> {
@@ -44,27 +43,6 @@ impl<C: Task> Arguments<C> {
             store.setup().await?;
             self.task.run(&store, &actor).await
         })
-    }
-}
-
-/// Unlike `println`, it fails quietly when the reader has gone.
-fn say(text: impl std::fmt::Display) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{text}")?)
-}
-
-/// Reports long work on standard error, now and then.
-struct Ticker(Instant);
-
-impl Ticker {
-    fn start() -> Self {
-        Self(Instant::now())
-    }
-
-    fn tell(&mut self, text: impl std::fmt::Display) {
-        if self.0.elapsed() >= PROGRESS_INTERVAL {
-            eprintln!("{text}");
-            self.0 = Instant::now();
-        }
     }
 }
 

@@ -14,7 +14,7 @@ pub enum Registry {
     /// Add a CSV file's entries: all of them, or none
     #[command(after_help = "Example:\n  wayfold registry import vehicles fleet.csv")]
     Import {
-        /// vehicles, drivers, operators or devices
+        /// vehicles, drivers, operators, devices or providers
         kind: Kind,
         file: PathBuf,
         /// For each id in the file, drop the stored entries first
@@ -23,7 +23,7 @@ pub enum Registry {
         /// Pass over columns that the registry does not have
         #[arg(long)]
         ignore_unknown: bool,
-        /// Follow the recomputing that changed classes cause
+        /// Follow the recomputing that changed classes, vehicles of devices and clock offsets cause
         #[arg(long)]
         wait: bool,
     },

@@ -8,11 +8,6 @@ use crate::process::eventually;
 use crate::verdicts::{HOUR, assert_agrees, midnight, then_standing, trip};
 use crate::world::{Http, World, answer};
 
-async fn import(world: &World, kind: &str, csv: String) {
-    let (status, found) = answer(world.http.calling(&format!("POST registry/{kind}")).body(csv)).await;
-    assert_eq!(status, 200, "{found}");
-}
-
 async fn operator(world: &World, id: &str) -> Http {
     world.http.with_token(json!({"name": id, "role": "operator", "operator_id": id})).await
 }
@@ -25,9 +20,9 @@ async fn status(http: &Http, path: &str) -> u16 {
 async fn every_route_with_every_role_and_with_another_operators_ids() {
     let world = World::start(&[]).await;
     let _roles = ["processor", "worker"].map(|role| world.run(role, &[]));
-    import(&world, "vehicles", "plate,class,operator\nV1,coach,OWNER\nV2,coach,OWNER".into()).await;
-    import(&world, "drivers", "driver_id,name,operator\nD1,,OWNER".into()).await;
-    import(&world, "operators", "operator_id,name\nOWNER,\nOTHER,".into()).await;
+    world.import("vehicles", "plate,class,operator\nV1,coach,OWNER\nV2,coach,OWNER").await;
+    world.import("drivers", "driver_id,name,operator\nD1,,OWNER").await;
+    world.import("operators", "operator_id,name\nOWNER,\nOTHER,").await;
     let start = days_ago(0) - 480 * 60;
     let sent = [trip("V1", "D1", start, 245), trip("V2", "D1", start + 250 * 60, 230)].concat();
     world.http.send(&sent).await;
@@ -74,6 +69,11 @@ async fn every_route_with_every_role_and_with_another_operators_ids() {
         ("GET registry/operators/{id}", "OWNER", Value::Null, OWN),
         ("PUT registry/{kind}/{id}", "V3", entries, ADMINISTERED),
         ("DELETE registry/{kind}/{id}", "V3", Value::Null, ADMINISTERED),
+        ("GET providers", "", Value::Null, [403, 403, 200, 200]),
+        ("GET unregistered-devices", "", Value::Null, ADMINISTERED),
+        ("GET proposals", "", Value::Null, ADMINISTERED),
+        ("POST proposals/{id}/accept", "1", Value::Null, [403, 403, 403, 404]),
+        ("POST proposals/{id}/decline", "1", Value::Null, [403, 403, 403, 404]),
         ("GET tokens", "", Value::Null, ADMINISTERED),
         ("POST tokens", "", json!({"name": "new", "role": "inspector"}), ADMINISTERED),
         ("DELETE tokens/{id}", "8", Value::Null, ADMINISTERED),
@@ -124,8 +124,8 @@ async fn an_operator_sees_its_own_dates_and_of_hours_elsewhere_only_the_total() 
         "plate,class,operator,from\nSOLD,coach,OLD,\nSOLD,coach,NEW,{}\nOURS,coach,NEW,\nTHEIRS,coach,OLD,",
         Utc(sold)
     );
-    import(&world, "vehicles", vehicles).await;
-    import(&world, "drivers", "driver_id,name,operator\nD,,NEW".into()).await;
+    world.import("vehicles", vehicles).await;
+    world.import("drivers", "driver_id,name,operator\nD,,NEW").await;
     let sent = [
         trip("SOLD", "", sold - 270 * 60, 300),
         trip("THEIRS", "D", day + 8 * HOUR, 120),
@@ -168,8 +168,8 @@ async fn gateways_learn_tokens_devices_and_providers_vehicles_without_a_database
     let mut world = World::start(&[]).await;
     let worker = world.run("worker", &[]);
     let moved = midnight(1);
-    import(&world, "vehicles", "plate,class,provider\nOWN,taxi,P1\nOTHER,taxi,P2".into()).await;
-    import(&world, "devices", format!("device_id,vehicle_id,from\n8612,OTHER,\n8612,OWN,{}", Utc(moved))).await;
+    world.import("vehicles", "plate,class,provider\nOWN,taxi,P1\nOTHER,taxi,P2").await;
+    world.import("devices", format!("device_id,vehicle_id,from\n8612,OTHER,\n8612,OWN,{}", Utc(moved))).await;
     let with = |world: &World, token: &str| Http { token: token.trim().into(), ..world.http.clone() };
     let [limited, reader, doomed] = ["provider --provider p1", "inspector", "provider"]
         .map(|role| world.admin(&format!("token create test --role {role}")).unwrap());

@@ -6,11 +6,12 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use wayfold_simulator::Vehicle;
+use wayfold_service::config::loopback;
+use wayfold_simulator::{Route, Tracker, Vehicle, Wire};
 
 use crate::fleet::{Sent, days_ago, folded};
 use crate::process::{Process, eventually, finish, wayfold};
-use crate::world::Http;
+use crate::world::{Http, client};
 
 async fn start(home: &Path, arguments: &[&str]) -> (Process, Http, Value) {
     let dev = Process::start(wayfold(&["dev", "--dir", "my data"]).args(arguments).current_dir(home));
@@ -41,6 +42,16 @@ async fn it_runs_the_demo_stops_its_children_and_reopens_its_data() {
     );
     let again = finish(wayfold(&["dev", "--dir", "my data"]).current_dir(&home));
     assert!(again.unwrap_err().contains("another Wayfold is running"));
+
+    for (number, wire) in (0..).zip(Wire::ALL.map(|(_, wire)| wire)).filter(|(_, wire)| wire.protocol() != "feed") {
+        let port = addresses["ports"][wire.protocol()].as_u64().unwrap() as u16;
+        let (id, route) =
+            (wire.device_id(number), Route { address: loopback(port), client: client(), token: String::new() });
+        let events = Vehicle::new(4, number, days_ago(1), 30).with_wire(Some(wire)).events_until(days_ago(1) + 1800);
+        let mut tracker = Tracker::new(wire, id.clone(), route);
+        tracker.send(&events).await.unwrap();
+        http.shows(&id, &folded(&wayfold_journey::VehicleId::new(&id).unwrap(), &events)).await;
+    }
 
     let mut vehicle = Vehicle::new(4, 4, days_ago(3), 30);
     let mut events = Vec::new();

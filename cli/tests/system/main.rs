@@ -5,6 +5,8 @@ mod api;
 mod check;
 mod corrections;
 mod dev;
+mod devices;
+mod extra;
 mod faults;
 mod fence;
 mod fleet;

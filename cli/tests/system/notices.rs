@@ -10,6 +10,8 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use wayfold_journey::{Event, Utc};
+use wayfold_service::config::{Port, Tls, loopback};
+use wayfold_service::listen::Listener;
 
 use crate::fleet::{Sent, days_ago, driving};
 use crate::process::eventually;
@@ -45,8 +47,8 @@ impl Receiver {
                 Mood::AsksForAnHour => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "3600")]).into_response(),
             }
         };
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        settings["url"] = json!(format!("http://{}/hook", listener.local_addr().unwrap()));
+        let listener = Listener::bind(Port::plain(loopback(0)), "receiver", &Tls::default()).unwrap();
+        settings["url"] = json!(format!("http://{}/hook", listener.address()));
         let routes = axum::Router::new().route("/hook", axum::routing::post(handle));
         tokio::spawn(wayfold_service::http::serve(listener, routes, Default::default()));
         let made = world.http.call(&format!("PUT receivers/{name}"), settings).await;

@@ -60,7 +60,13 @@ impl Process {
     }
 
     pub async fn end(mut self, signal: Signal) -> ExitStatus {
-        self.signal(signal);
+        self.end_in_place(signal).await
+    }
+
+    pub async fn end_in_place(&mut self, signal: Signal) -> ExitStatus {
+        if self.child.try_wait().unwrap().is_none() {
+            self.signal(signal);
+        }
         eventually("the process end", async || self.child.try_wait().unwrap().ok_or(self.output())).await
     }
 

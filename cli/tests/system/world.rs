@@ -60,6 +60,14 @@ impl Servers {
         finish(self.command(command, &[]).args(arguments.split(' ')))
     }
 
+    /// A command for a bad day, with its exit status and its JSON.
+    pub fn tool(&self, words: &str) -> (i32, Value) {
+        let mut words = words.split(' ');
+        let output = self.command(words.next().unwrap(), &[]).args(words).arg("--json").output().unwrap();
+        let printed = serde_json::from_slice(&output.stdout);
+        (output.status.code().unwrap(), printed.unwrap_or_else(|_| String::from_utf8_lossy(&output.stderr).into()))
+    }
+
     /// Gives the path of a new file.
     pub fn file(&self, name: &str, content: impl ToString) -> String {
         let path = self.stack.folder.path.join(name);
@@ -120,7 +128,13 @@ impl Servers {
 
     pub fn records_in(&self, topic: &str) -> i64 {
         let consumer = self.consumer("tests");
-        (0..PARTITIONS).map(|partition| consumer.fetch_watermarks(topic, partition, ASK).unwrap().1).sum()
+        // A broker that has just started leads its partitions one by one.
+        let end = |partition| {
+            (0..100).find_map(|_| {
+                consumer.fetch_watermarks(topic, partition, ASK).inspect_err(|_| std::thread::sleep(ASK / 300)).ok()
+            })
+        };
+        (0..PARTITIONS).map(|partition| end(partition).unwrap().1).sum()
     }
 
     /// The sum of the processors' committed offsets.
@@ -146,10 +160,11 @@ impl Servers {
     }
 
     pub fn dead_letters(&self) -> Vec<v1::DeadLetter> {
-        self.read_topic("wayfold.dead-letters")
-            .iter()
-            .map(|(.., value)| v1::DeadLetter::decode(&value[..]).unwrap())
-            .collect()
+        self.letters("wayfold.dead-letters")
+    }
+
+    pub fn letters(&self, topic: &str) -> Vec<v1::DeadLetter> {
+        self.read_topic(topic).iter().map(|(.., value)| v1::DeadLetter::decode(&value[..]).unwrap()).collect()
     }
 
     /// Waits until no late event and no change of the law has yet to be applied.
@@ -191,6 +206,10 @@ impl Http {
     pub fn posting(&self, content_type: &str, body: impl Into<reqwest::Body>) -> reqwest::RequestBuilder {
         let request = client().post(format!("{}/v1/events", self.ingest_url)).bearer_auth(&self.token);
         request.header("content-type", content_type).body(body)
+    }
+
+    pub fn feeding(&self) -> reqwest::RequestBuilder {
+        client().post(format!("{}/v1/feed", self.ingest_url)).bearer_auth(&self.token)
     }
 
     /// Sends again until it is acknowledged, as a device does.
@@ -262,6 +281,11 @@ impl World {
         let (ingest_url, api_url) = (gateway.url("gateway is listening").await, api.url("API is listening").await);
         gateway.readiness_becomes(200, "ok").await;
         Self { http: Http { ingest_url, api_url, token: TOKEN.into() }, gateway, api, servers }
+    }
+
+    pub async fn import(&self, kind: &str, csv: impl ToString) {
+        let (status, found) = answer(self.http.calling(&format!("POST registry/{kind}")).body(csv.to_string())).await;
+        assert_eq!(status, 200, "{found}");
     }
 }
 

@@ -34,7 +34,8 @@ fn late_and_repeated_events_give_the_plain_folds_results() {
             journal.extend_from_slice(&ledger.packed()[packed_before..]);
             let inserted = ledger.merge(late, &law) > 0;
             if inserted || ledger.verdict_changed() || rng.u8(..3) == 0 || stored.snapshot.fold_state.is_empty() {
-                revisions += usize::from(ledger.clone().seal(LOOK_BACK, &law).history.cause.is_late_data());
+                revisions +=
+                    usize::from(ledger.clone().seal(LOOK_BACK, &law).history.cause >= wayfold_journey::Cause::LateData);
                 stored.write(&mut ledger, LOOK_BACK, &law);
                 journal.clear();
             }
@@ -111,6 +112,7 @@ fn raising_and_closing_a_violation_is_urgent_and_extending_it_is_not() {
 fn any_event_survives_packing_and_damage_never_panics() {
     let mut rng = Rng::with_seed(5);
     let mut event = || Event {
+        clock_shift_s: [0, -25_200, rng.i32(..)][rng.usize(..3)],
         ts: rng.i64(TIME_RANGE),
         position: Position { lat_e7: rng.i32(..), lon_e7: rng.i32(..) },
         speed_dkmh: rng.bool().then(|| rng.i32(..)),

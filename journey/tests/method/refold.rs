@@ -1,5 +1,7 @@
 //! The refold against the plain fold, with a model of the queue around it.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use wayfold_journey::{
     Cause, ClassHistory, DAY_S, Event, Law, Ledger, Outcome, Placement, Refold, Request, Results, Rewrite, RuleSet,
@@ -17,6 +19,9 @@ struct Owner {
     journal: Vec<u8>,
     queue: Vec<Request>,
     rows_written: usize,
+    /// The times whose events are another vehicle's, and those that have been taken out.
+    disowned: Range<i64>,
+    taken_out: Vec<Event>,
 }
 
 impl Owner {
@@ -28,6 +33,8 @@ impl Owner {
             journal: Vec::new(),
             queue: Vec::new(),
             rows_written: 0,
+            disowned: 0..0,
+            taken_out: Vec::new(),
         }
     }
 
@@ -66,7 +73,9 @@ impl Owner {
         let Some(first) = requests.first() else { return };
         let rows: Vec<_> =
             self.stored.tracks.values().filter(|row| row.last_ts >= first.from).take(max_rows).cloned().collect();
-        let mut step = Refold::step(requests, &rows, &self.ledger, &self.law).unwrap().unwrap();
+        let belongs = |event: &Event| !self.disowned.contains(&event.ts) || event.clock_shift_s != 0;
+        let mut step = Refold::step(requests, &rows, &self.ledger, &self.law, &belongs).unwrap().unwrap();
+        self.taken_out.append(&mut step.misplaced);
         self.queue.splice(..step.served, std::mem::take(&mut step.remaining));
         // No more than the database would give.
         let (span, zone) = (step.span(), self.law.zone());
@@ -184,7 +193,7 @@ fn run(seed: u64, law_changes: bool) -> Owner {
     owner
 }
 
-fn seeds() -> std::ops::Range<u64> {
+fn seeds() -> Range<u64> {
     0..std::env::var("REFOLD_SEEDS").map_or(150, |count| count.parse().unwrap())
 }
 
@@ -197,6 +206,42 @@ fn events_in_any_order_give_the_plain_folds_results() {
 #[test]
 fn so_they_do_while_rules_and_classes_change() {
     seeds().for_each(|seed| drop(run(seed, true)));
+}
+
+#[test]
+fn events_that_are_taken_out_or_given_another_time_leave_no_trace_where_they_were() {
+    for seed in seeds() {
+        let mut rng = Rng::with_seed(seed);
+        let mut events = simulated(seed, &mut rng);
+        Event::sort_and_dedup(&mut events);
+        let (late, on_time): (Vec<_>, Vec<_>) = events.iter().cloned().partition(|_| rng.u8(..20) == 0);
+        let mut owner = having_taken(&on_time);
+        owner.take(&late, true);
+        let mut edge = || [0, events[rng.usize(..events.len())].ts, TIME_RANGE.end][rng.usize(..3)];
+        let (a, b, shift) = (edge(), edge(), [None, Some(-HOUR), Some(7 * HOUR)][rng.usize(..3)]);
+        owner.disowned = a.min(b)..a.max(b);
+        owner.queue.extend(Request::after_change(Cause::Reassignment, a.min(b)..=a.max(b), &owner.ledger));
+        let shifted =
+            |event: &Event| shift.map(|s| Event { ts: event.ts + s, clock_shift_s: s as i32, ..event.clone() });
+        while !owner.queue.is_empty() {
+            owner.step([1, usize::MAX][rng.usize(..2)], rng.usize(2..8));
+            let mut back: Vec<_> = owner.taken_out.drain(..).filter_map(|event| shifted(&event)).collect();
+            Event::sort_and_dedup(&mut back);
+            owner.queue.extend((!back.is_empty()).then(|| Request::merge(Cause::Reassignment, back)));
+            if rng.u8(..5) == 0 {
+                owner.restart();
+            }
+        }
+        let (gone, mut kept): (Vec<_>, Vec<_>) = events.into_iter().partition(|e| owner.disowned.contains(&e.ts));
+        kept.extend(gone.iter().filter_map(shifted));
+        owner.assert_equals_the_fold_of(kept.clone(), seed);
+
+        // What is left still takes late data.
+        owner.disowned = 0..0;
+        owner.take(&gone, true);
+        owner.finish(rng.usize(2..8));
+        owner.assert_equals_the_fold_of([kept, gone].concat(), seed);
+    }
 }
 
 #[test]

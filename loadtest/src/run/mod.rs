@@ -1,6 +1,7 @@
 //! `run`: traffic on a fixed schedule through the gateway, and how long each event takes to its commit.
 
 mod body;
+mod devices;
 mod latency;
 mod observe;
 mod reader;
@@ -17,8 +18,10 @@ use anyhow::{Result, ensure};
 use wayfold_journey::DAY_S;
 use wayfold_proto::partition_of;
 use wayfold_service::now_ms;
+use wayfold_simulator::Wire;
 
 use self::body::Format;
+use self::devices::Devices;
 use self::observe::{Watched, observe};
 use self::report::Observed;
 use self::sender::{Schedule, Sender};
@@ -35,6 +38,7 @@ use crate::window::in_time;
 const MAX_HEAD_START_S: i64 = 360 * DAY_S;
 const BURST: Duration = Duration::from_secs(60);
 const BURST_TIMES_THE_RATE: u32 = 4;
+const EVENTS_PER_REQUEST: u32 = 5_000;
 const HOT_RATE: u32 = 5_000;
 const READ_VEHICLES: u32 = 2_000;
 
@@ -60,9 +64,13 @@ pub struct Arguments {
     late_rate: u32,
     #[arg(long, value_enum, default_value_t = Format::Protobuf)]
     format: Format,
-    /// The most events in a request. Requests leave every 10 ms
-    #[arg(long, default_value = "5000")]
-    batch: NonZeroU32,
+    /// Have each vehicle's device connect directly: teltonika, teltonika-8e, teltonika-16, teltonika-udp, gt06, jt808,
+    /// jt808-2013, osmand, osmand-query, osmand-json, feed or feed-json
+    #[arg(long, value_parser = devices::wire, conflicts_with_all = ["format", "target"])]
+    protocol: Option<Wire>,
+    /// The most events in a request, or in a device's message. They leave every 10 ms [default: 5000; 1 for a device]
+    #[arg(long)]
+    batch: Option<NonZeroU32>,
     /// Requests per second for a vehicle's day from the API
     #[arg(long, default_value_t = 0, conflicts_with = "target")]
     api_rate: u32,
@@ -105,7 +113,7 @@ impl Arguments {
             warm_up,
             length,
             format: self.format,
-            batch: self.batch.get(),
+            batch: self.batch.map_or(if self.protocol.is_some() { 1 } else { EVENTS_PER_REQUEST }, NonZeroU32::get),
         }
     }
 
@@ -126,6 +134,8 @@ impl Arguments {
         // A tenth more, for the turns in which a vehicle has no signal.
         let seconds = (schedule.warm_up + schedule.length).as_secs();
         let lived_s = (u64::from(self.rate) * seconds * 11 / 10).div_ceil(vehicles.into()) as i64 * interval_s;
+        // A device waits until it has a whole batch, however long it is without signal.
+        let lived_s = lived_s + self.protocol.map_or(0, |_| i64::from(schedule.batch) * interval_s + DAY_S / 6);
         ensure!(lived_s <= MAX_HEAD_START_S, "so few vehicles would report for over a year; raise --vehicles");
         Ok(Fleet {
             late_vehicles: late_vehicles as u32,
@@ -133,6 +143,7 @@ impl Arguments {
             read_vehicles: if self.api_rate > 0 { READ_VEHICLES.min(vehicles) } else { 0 },
             start: fleet.start - (lived_s - seconds as i64).max(0),
             tag: self.target.as_ref().map(|_| fastrand::u16(..)),
+            wire: self.protocol,
             ..fleet
         })
     }
@@ -141,7 +152,7 @@ impl Arguments {
         let database = Database::create(false, servers).await?;
         let preloaded = preload(fleet, std::slice::from_ref(&database)).await?;
         settle(&database.store).await?;
-        let starting = Target::start(&database, self.api_rate > 0, &servers.stack.folder.path);
+        let starting = Target::start(&database, self.api_rate > 0, self.protocol, &servers.stack.folder.path);
         let (target, roles) = in_time("readiness", starting).await?;
         self.measure(fleet, preloaded, (&target, &roles), &database).await
     }
@@ -156,7 +167,13 @@ impl Arguments {
         let (schedule, partitions, hot_vehicle) =
             (self.schedule(), database.setup.topic.partitions, fleet.plate(fleet.vehicles));
         let hot_partition = partition_of(&hot_vehicle, partitions) as usize;
-        let sender = Sender::new(target, partitions, schedule.clone(), vehicles, hot_vehicle);
+        let (mut sender, mut connection_bytes) =
+            (Sender::new(target, partitions, schedule.clone(), vehicles, hot_vehicle), None);
+        if let Some(wire) = self.protocol {
+            let (devices, bytes) =
+                in_time("the devices", Devices::connect(wire, fleet, target, &database.store)).await?;
+            (sender.devices, connection_bytes) = (Some(devices), Some(bytes).filter(|&bytes| bytes > 0));
+        }
         let (meter, started) = (Meter::new(&database.store, roles)?, Instant::now());
         eprintln!("sending");
         let (Watched { samples, latencies, receipt, readings: [first, last] }, api_latencies) = tokio::try_join!(
@@ -167,7 +184,7 @@ impl Arguments {
 
         let observed = Observed { samples, latencies, api_latencies, receipt };
         let costs = Costs::between(&first, &last, observed.events(&schedule));
-        let report = observed.report(&schedule, costs, meter.track_bytes_per_event().await?);
+        let report = observed.report(&schedule, costs, meter.track_bytes_per_event().await?, connection_bytes);
         match self.bench.json {
             true => println!("{}", serde_json::to_string_pretty(&report)?),
             false => print_side_by_side([(String::new(), &report)])?,

@@ -58,6 +58,8 @@ pub struct Report {
     #[serde(flatten)]
     costs: Costs,
     track_bytes_per_event: Option<f64>,
+    /// Of the gateway's memory, for each device that has logged in and is idle.
+    connection_bytes: Option<u64>,
 }
 
 pub struct Observed {
@@ -91,7 +93,13 @@ impl Observed {
         (last.tally.applied() - first.tally.applied()) as u64
     }
 
-    pub fn report(&self, schedule: &Schedule, costs: Costs, track_bytes_per_event: Option<f64>) -> Report {
+    pub fn report(
+        &self,
+        schedule: &Schedule,
+        costs: Costs,
+        track_bytes_per_event: Option<f64>,
+        connection_bytes: Option<u64>,
+    ) -> Report {
         let [first, last] = self.edges(schedule);
         let per_s = |count: fn(&Tally) -> i64| {
             ((count(&last.tally) - count(&first.tally)) as f64 / (last.at - first.at).as_secs_f64()).round()
@@ -111,6 +119,7 @@ impl Observed {
                 .then(|| self.burst(schedule.late_span.end)),
             costs,
             track_bytes_per_event,
+            connection_bytes,
         }
     }
 

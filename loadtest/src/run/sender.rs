@@ -14,6 +14,7 @@ use wayfold_proto::{partition_of, split_batch, v1};
 use wayfold_service::now_ms;
 
 use super::body::{Body, Format};
+use super::devices::Devices;
 use super::latency::Sent;
 use super::target::Target;
 use crate::preload::Preloaded;
@@ -37,7 +38,7 @@ pub struct Schedule {
     pub warm_up: Duration,
     pub length: Duration,
     pub format: Format,
-    /// The most live events in a request.
+    /// The most live events in a request or a message.
     pub batch: u32,
 }
 
@@ -70,6 +71,8 @@ pub struct Sender {
     hot_vehicle: VehicleId,
     /// Of each stream.
     counts: [u64; 3],
+    /// They carry the live stream, if there are any.
+    pub devices: Option<Devices>,
 }
 
 impl Schedule {
@@ -103,7 +106,18 @@ impl Sender {
         fastrand::Rng::with_seed(0).shuffle(&mut backlogs);
         let (url, token) = (format!("{}/v1/events", target.ingest_url), target.token.clone());
         let (client, reports) = (target.client.clone(), Reports::new(vehicles));
-        Self { schedule, client, url, token, partitions, reports, backlogs, hot_vehicle: hot, counts: [0; 3] }
+        Self {
+            schedule,
+            client,
+            url,
+            token,
+            partitions,
+            reports,
+            backlogs,
+            hot_vehicle: hot,
+            counts: [0; 3],
+            devices: None,
+        }
     }
 
     pub async fn send(mut self, started: Instant, sent: mpsc::Sender<Sent>) -> Result<Receipt> {
@@ -116,7 +130,12 @@ impl Sender {
         for scheduled in (1..).map(|tick| TICK * tick).take_while(|&scheduled| scheduled <= warm_up + length) {
             tokio::time::sleep_until((started + scheduled).into()).await;
             for stream in STREAMS {
-                let (bodies, records) = self.bodies(stream, scheduled);
+                let (bodies, records) = match stream {
+                    Stream::Live if self.devices.is_some() => {
+                        (Vec::new(), self.tell_devices(scheduled, &mut in_flight))
+                    }
+                    _ => self.bodies(stream, scheduled),
+                };
                 sent.send(Sent {
                     scheduled,
                     is_timed: matches!(stream, Stream::Live) && scheduled > warm_up,
@@ -141,7 +160,23 @@ impl Sender {
         while let Some(done) = in_flight.join_next().await {
             add(&mut total, done??);
         }
+        if let Some(devices) = &self.devices {
+            devices.settle().await?;
+        }
         Ok(total)
+    }
+
+    /// Has them send all that is due, and gives how many of those events go to each partition.
+    fn tell_devices(&mut self, scheduled: Duration, in_flight: &mut JoinSet<Result<Receipt>>) -> Vec<u32> {
+        let (mut records, batch) = (vec![0; self.partitions as usize], self.schedule.batch);
+        let (due, count) = (self.schedule.due(Stream::Live, scheduled), &mut self.counts[Stream::Live as usize]);
+        while let Some(devices) = self.devices.as_ref().filter(|_| *count < due) {
+            let (vehicle, events) = self.reports.next_run(batch as usize);
+            records[partition_of(&vehicle.id, self.partitions) as usize] += batch;
+            *count += u64::from(batch);
+            in_flight.spawn(devices.send(vehicle.number(), events));
+        }
+        records
     }
 
     /// All that is due of the stream, and how many of its events go to each partition.

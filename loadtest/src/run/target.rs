@@ -1,5 +1,6 @@
 //! Where the traffic goes: roles that the benchmark starts, or a deployment.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -7,8 +8,9 @@ use reqwest::Client;
 use serde::Deserialize;
 use wayfold_localstack::free_port;
 use wayfold_service::access::new_token;
-use wayfold_service::config::{Secret, loopback};
+use wayfold_service::config::{Port, Secret, loopback};
 use wayfold_service::http::loopback_client;
+use wayfold_simulator::Wire;
 
 use crate::database::Database;
 use crate::role::{Role, Running};
@@ -24,13 +26,27 @@ pub struct Target {
     database_url: String,
     #[serde(skip, default = "loopback_client")]
     pub client: Client,
+    #[serde(skip)]
+    pub device_address: Option<SocketAddr>,
 }
 
 impl Target {
-    pub async fn start(database: &Database, with_api: bool, folder: &Path) -> Result<(Self, Vec<Running>)> {
+    pub async fn start(
+        database: &Database,
+        with_api: bool,
+        wire: Option<Wire>,
+        folder: &Path,
+    ) -> Result<(Self, Vec<Running>)> {
         let (mut config, token) = (database.config.clone(), new_token());
         (config.gateway.token, config.api.token) = (Secret(token.clone()), Secret(token.clone()));
         (config.gateway.listen, config.api.listen) = (loopback(free_port(None)?), loopback(free_port(None)?));
+        let device_address = match wire.map(Wire::protocol) {
+            None | Some("feed") => config.gateway.listen,
+            Some(protocol) => {
+                config.ports.entry(protocol.into()).or_insert(Port::plain(loopback(free_port(None)?))).listen
+            }
+        };
+        config.devices.secret = Secret(new_token());
         let roles = [Role::Gateway, Role::Processor, Role::Worker].into_iter().chain(with_api.then_some(Role::Api));
         let roles: Vec<_> = roles.map(|role| Running::start(role, &config, None, folder)).collect::<Result<_>>()?;
         let owned = "select bool_and(owner is not null and owner <> 'preload') from partitions";
@@ -43,7 +59,8 @@ impl Target {
         }
         let [ingest_url, api_url] =
             [config.gateway.listen, config.api.listen].map(|address| format!("http://{address}"));
-        Ok((Self { ingest_url, api_url, token, database_url: config.database.url.0, client: loopback_client() }, roles))
+        let (database_url, device_address) = (config.database.url.0, Some(device_address));
+        Ok((Self { ingest_url, api_url, token, database_url, client: loopback_client(), device_address }, roles))
     }
 
     /// Refuses a deployment that has real vehicles: events cannot be taken back, and theirs would spoil the timing.

@@ -1,7 +1,10 @@
 //! Which rows a batch writes: those that a hard bound forces, then the oldest, to keep pace and as the budget allows.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use wayfold_journey::Law;
+use wayfold_service::Allowance;
 use wayfold_store::StoredVehicle;
 
 use super::{Partition, Policy, Unwritten, Vehicle};
@@ -14,27 +17,8 @@ const AGE_MARGIN_MS: i64 = 5_000;
 const MAX_UNFORCED_ROWS: usize = 5_000;
 
 /// Rows per second for a whole processor. Forced rows use it up too, so under load it adds nothing.
-#[derive(Debug)]
-pub struct Budget {
-    rows_per_s: i64,
-    millirows: i64,
-    at_ms: i64,
-}
-
-impl Budget {
-    pub fn new(rows_per_s: u32) -> Self {
-        Self { rows_per_s: rows_per_s.into(), millirows: 0, at_ms: 0 }
-    }
-
-    fn available(&mut self, now_ms: i64) -> usize {
-        let earned = (now_ms - self.at_ms).clamp(0, 2000) * self.rows_per_s;
-        (self.millirows, self.at_ms) = ((self.millirows + earned).min(self.rows_per_s * 1000), now_ms);
-        (self.millirows / 1000).max(0) as usize
-    }
-
-    fn spend(&mut self, rows: usize) {
-        self.millirows = (self.millirows - rows as i64 * 1000).max(-self.rows_per_s * 1000);
-    }
+pub fn budget(rows_per_s: u32) -> Mutex<Allowance> {
+    Mutex::new(Allowance::new(rows_per_s, Duration::from_secs(1)))
 }
 
 impl Policy {
@@ -125,7 +109,7 @@ impl Partition {
         self.unpaid_records = if is_all_written { 0 } else { unpaid.max(-(self.vehicles.len() as i64)) };
     }
 
-    pub(super) fn choose_due(&mut self, records: i64, now_ms: i64, budget: &Mutex<Budget>) {
+    pub(super) fn choose_due(&mut self, records: i64, now_ms: i64, budget: &Mutex<Allowance>) {
         self.keep_pace(records);
         let lowest_flushed = self.cursor - MAX_UNFLUSHED_PER_VEHICLE * self.vehicles.len() as i64;
         let too_old_ms = now_ms - (self.policy.max_state_age_s * 1000 - AGE_MARGIN_MS).max(0);
@@ -137,5 +121,6 @@ impl Partition {
         let spare = budget.available(now_ms).saturating_sub(self.due.len()).min(MAX_UNFORCED_ROWS);
         self.make_oldest_due_while(|_, chosen| chosen < spare);
         budget.spend(self.due.len());
+        budget.forgive();
     }
 }

@@ -15,6 +15,8 @@ struct Arrival<'a> {
     /// Of its vehicle, once that has been located.
     place: u32,
     event: Event,
+    /// Whether a refold has taken it from another vehicle or time.
+    is_moved: bool,
     record: Record<'a>,
 }
 
@@ -75,7 +77,8 @@ impl Intake<'_> {
     fn admit<'r>(&mut self, record: Record<'r>) -> Option<Arrival<'r>> {
         self.plan.replayed += usize::from(self.is_replayed(&record));
         let (id, event) = self.read(&record).map_err(|reason| self.refuse(&record, reason)).ok()?;
-        Some(Arrival { id, place: 0, event, record })
+        let (id, event) = self.partition.rightful(&id, &event).unwrap_or((id, event));
+        Some(Arrival { id, place: 0, event, is_moved: self.scratch.is_moved, record })
     }
 
     /// Takes one vehicle's arrivals, all new or all replayed. The late ones wait for the end, so that a backlog
@@ -84,12 +87,26 @@ impl Intake<'_> {
         let Arrival { place, record: first, .. } = arrivals[0];
         let packed_before = self.partition.vehicles[*place as usize].state.ledger.packed().len();
         let (mut appended, mut late, mut too_late) = (0, Vec::new(), Vec::new());
+        let mut holds_misplaced = None;
         for &arrival in arrivals {
-            let Arrival { event, record, .. } = arrival;
+            let Arrival { id, event, record, is_moved, .. } = arrival;
+            let ledger = &self.partition.vehicles[*place as usize].state.ledger;
+            // It might be taken for a copy of an event that is about to leave. A refold sees to that one first.
+            let mut is_unsafe = || {
+                let is_misplaced = |known: &Event| self.partition.rightful(id, known).is_some();
+                self.partition.corrected_sender(event).is_some()
+                    && *holds_misplaced.get_or_insert_with(|| ledger.recent_events().iter().any(is_misplaced))
+            };
+            let placement = match ledger.place(event) {
+                // A refold gives the changes their right cause, but needs the vehicle to have a row.
+                _ if *is_moved && ledger.newest_ts().is_some() => Placement::TooLate,
+                Placement::Repeat | Placement::Late if is_unsafe() => Placement::TooLate,
+                placement => placement,
+            };
             let Vehicle { state: StoredVehicle { ledger, .. }, law, heard_at, .. } =
                 &mut self.partition.vehicles[*place as usize];
             *heard_at = event.received_at.max(*heard_at);
-            match ledger.place(event) {
+            match placement {
                 Placement::Next => match unpanicked(|| ledger.append(event.clone(), law)) {
                     Ok(()) => appended += 1,
                     Err(reason) => {
@@ -138,7 +155,7 @@ impl Intake<'_> {
     }
 
     /// Finds its place. False if the vehicle belongs to another partition, whose owner alone may write it.
-    fn locate(&mut self, Arrival { id, place, event, record }: &mut Arrival<'_>) -> bool {
+    fn locate(&mut self, Arrival { id, place, event, is_moved, record }: &mut Arrival<'_>) -> bool {
         if let Some(known) = self.partition.vehicles.place_of(id) {
             *place = known;
             return true;
@@ -148,7 +165,9 @@ impl Intake<'_> {
             *place = self.partition.add(StoredVehicle::new(id.clone(), self.partition.next_slot));
         } else if !self.is_replayed(record) {
             self.counts.forwarded += 1;
-            self.plan.forwards.push(Forward { partition, record: v1::Event::of(id, event) });
+            self.plan
+                .forwards
+                .push(Forward { partition, record: v1::Event { is_moved: *is_moved, ..v1::Event::of(id, event) } });
         }
         partition == self.partition.number
     }
@@ -177,8 +196,11 @@ impl Intake<'_> {
         let counts = self.counts_for(record);
         counts.awaiting_correction += events.len() as i32;
         counts.duplicates += (too_late.len() - events.len()) as i32;
-        let cause =
-            if self.is_replayed(record) { Cause::Replay } else { Cause::of_late(&events, &self.partition.rules) };
+        let cause = match too_late.iter().any(|arrival| arrival.is_moved) {
+            _ if self.is_replayed(record) => Cause::Replay,
+            true => Cause::Reassignment,
+            false => Cause::of_late(&events, &self.partition.rules),
+        };
         self.queue(*place, Request::merge(cause, events));
     }
 

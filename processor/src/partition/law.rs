@@ -1,4 +1,4 @@
-//! Adopts new rules, zones and classes.
+//! Adopts new rules, zones and entries of the registry.
 
 use std::ops::RangeInclusive;
 
@@ -29,10 +29,16 @@ impl Partition {
                 None => drop(self.expected.insert(id, law)),
             }
         }
+        corrections.extend(changes.reassigned.iter().flat_map(|reassigned| self.siftings(reassigned)));
+        self.learn(changes.reassigned);
         corrections
     }
 }
 
-fn recompute(Vehicle { state, .. }: &Vehicle, cause: Cause, span: RangeInclusive<i64>) -> Option<Correction> {
+pub(super) fn recompute(
+    Vehicle { state, .. }: &Vehicle,
+    cause: Cause,
+    span: RangeInclusive<i64>,
+) -> Option<Correction> {
     Some(Correction { id: state.id.clone(), request: Request::after_change(cause, span, &state.ledger)? })
 }

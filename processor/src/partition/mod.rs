@@ -3,6 +3,7 @@
 mod due;
 mod intake;
 mod law;
+mod reassigned;
 mod recovery;
 mod refold;
 #[cfg(test)]
@@ -13,18 +14,19 @@ mod warn;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use due::Budget;
+pub use due::budget;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 pub use recovery::Recovery;
 pub use refold::Rewritten;
-pub use warn::Listening;
+pub use warn::{Feeds, Listening};
 use wayfold_journey::{Event, Law, LookBack, RuleSet, VehicleId};
 use wayfold_proto::v1;
-use wayfold_service::Config;
 use wayfold_service::config::Warnings;
+use wayfold_service::{Allowance, Config};
 use wayfold_store::{Commit, Setup, StoredVehicle, VehicleWrite};
 
+use self::reassigned::Reassignments;
 use self::vehicles::Vehicles;
 use crate::Records;
 
@@ -100,6 +102,7 @@ pub struct Partition {
     rules: RuleSet,
     /// Of registered vehicles that have yet to send.
     expected: HashMap<VehicleId, Law>,
+    reassignments: Reassignments,
     number: i32,
     cursor: i64,
     /// In the order of their slots.
@@ -115,7 +118,7 @@ pub struct Partition {
 
 impl Partition {
     /// Folds the records in and moves the cursor. If the plan is then not committed, discard the partition.
-    pub fn plan(&mut self, records: &Records, now_ms: i64, budget: &Mutex<Budget>) -> Plan {
+    pub fn plan(&mut self, records: &Records, now_ms: i64, budget: &Mutex<Allowance>) -> Plan {
         let mut plan = self.take_in(records, now_ms);
         self.choose_due(plan.commit.batch.map_or(0, |batch| batch.next_offset - batch.first_offset), now_ms, budget);
         let mut due = std::mem::take(&mut self.due);

@@ -26,6 +26,7 @@ impl Recovery {
             policy,
             rules: rules.clone(),
             expected: classes.into_iter().map(|(id, history)| (id, rules.law_of(&history))).collect(),
+            reassignments: Default::default(),
             number,
             cursor,
             vehicles: Vehicles::default(),

@@ -19,7 +19,8 @@ impl Partition {
 
     pub fn refold(&self, Waiting { id, requests, .. }: &Waiting, rows: &[Track]) -> Result<Option<Refold>, String> {
         let Vehicle { state, law, .. } = self.vehicle(id).ok_or("the vehicle has no row in vehicle_state")?;
-        unpanicked(|| Refold::step(requests, rows, &state.ledger, law))?.map_err(|error| error.to_string())
+        let belongs = |event: &_| self.rightful(id, event).is_none();
+        unpanicked(|| Refold::step(requests, rows, &state.ledger, law, &belongs))?.map_err(|error| error.to_string())
     }
 
     pub fn rewrite(&self, id: &VehicleId, step: Refold, stored: Vec<Outcome>) -> Rewritten {

@@ -1,7 +1,9 @@
 use prost::Message;
+use wayfold_input::registry::Kind;
 use wayfold_journey::{Cause, DAY_S, Position, Request, Utc};
+use wayfold_protocols::clock::Binding;
 use wayfold_simulator::plate;
-use wayfold_store::{Counts, WarningKind};
+use wayfold_store::{Counts, Reassigned, WarningKind};
 
 use super::*;
 use crate::Record;
@@ -11,7 +13,7 @@ const NOW_MS: i64 = 1_800_000_000_000;
 
 struct Rig {
     partition: Partition,
-    budget: Mutex<Budget>,
+    budget: Mutex<Allowance>,
     next_offset: i64,
     now_ms: i64,
 }
@@ -37,7 +39,7 @@ impl Rig {
 
     fn under(rules: &RuleSet, policy: Policy, rows_per_s: u32) -> Self {
         let partition = Recovery::new(policy, (0, 0), (rules, Vec::new()), Vec::new()).finish();
-        Self { partition, budget: Mutex::new(Budget::new(rows_per_s)), next_offset: 0, now_ms: NOW_MS }
+        Self { partition, budget: budget(rows_per_s), next_offset: 0, now_ms: NOW_MS }
     }
 
     fn plan(&mut self, payloads: impl IntoIterator<Item = Vec<u8>>) -> Plan {
@@ -212,7 +214,11 @@ fn silence_is_warned_of_once_and_only_after_we_have_listened_that_long() {
     let mut rig = Rig::new(policy(), 0);
     rig.plan([record(0, 0), record(1, 0), record(1, 600)]);
     let judge = |since, until, judged_until: &mut _| {
-        let warnings = rig.partition.silence_warnings(Listening { since: T0 + since, until: T0 + until }, judged_until);
+        let warnings = rig.partition.silence_warnings(
+            Listening { since: T0 + since, until: T0 + until },
+            &Feeds::default(),
+            judged_until,
+        );
         warnings.into_iter().map(|warning| (warning.kind, warning.since - T0)).collect::<Vec<_>>()
     };
     let mut judged_until = None;
@@ -223,7 +229,7 @@ fn silence_is_warned_of_once_and_only_after_we_have_listened_that_long() {
 
     let midnight = 18 * 3600;
     assert_eq!(judge(2000, midnight + DAY_S - 1, &mut judged_until), []);
-    assert_eq!(judge(2000, midnight + DAY_S, &mut judged_until), [(WarningKind::NoValidData, midnight); 2]);
+    assert_eq!(judge(2000, midnight + DAY_S, &mut judged_until), vec![(WarningKind::NoValidData, midnight); 2]);
     assert_eq!(judge(2000, midnight + DAY_S + 60, &mut judged_until), []);
 }
 
@@ -234,4 +240,82 @@ fn a_vehicle_that_a_refold_wrote_while_it_was_due_is_written_once() {
     rig.partition.touch(0, 1, NOW_MS, true);
     rig.partition.install(rig.partition.vehicles[0].state.clone());
     assert_eq!(rig.rows([record(0, 60)]), 1);
+}
+
+fn from_source(source: &str, record: &[u8]) -> v1::Event {
+    v1::Event { source: source.into(), ..v1::Event::decode(record).unwrap() }
+}
+
+#[test]
+fn a_dead_feed_is_one_warning_and_its_vehicles_get_their_time_again_when_it_is_back() {
+    let mut rig = Rig::new(policy(), 0);
+    let sent = [(0, "feed provider=P"), (1, "feed provider=P"), (2, "feed provider=Q")];
+    rig.plan(sent.map(|(vehicle, source)| from_source(source, &record(vehicle, 0)).encode_to_vec()));
+    let (span, mut judged_until) = (|since, until| Listening { since: T0 + since, until: T0 + until }, None);
+    let mut judge = |until, p_is_alive: Listening| {
+        let feeds = [("P".into(), p_is_alive), ("Q".into(), span(-9000, until))].into_iter().collect();
+        let warnings = rig.partition.silence_warnings(span(-9000, until), &feeds, &mut judged_until);
+        warnings.into_iter().map(|warning| (warning.kind, warning.vehicle)).collect::<Vec<_>>()
+    };
+    assert_eq!(judge(599, span(-9000, 0)), []);
+    assert_eq!(judge(600, span(-9000, 0)), [(WarningKind::FeedSilence { provider: "P".into() }, None)]);
+    assert_eq!(judge(2000, span(-9000, 0)), [(WarningKind::Silence, Some(plate(2)))]);
+    assert_eq!(judge(4799, span(3000, 4799)), []);
+    assert_eq!(judge(4800, span(3000, 4800)), [0, 1].map(|vehicle| (WarningKind::Silence, Some(plate(vehicle)))));
+}
+
+#[test]
+fn an_event_of_a_corrected_device_goes_where_the_registry_now_says_unless_that_cannot_be() {
+    let mut rig = Rig::new(policy(), 0);
+    let entry = |from, until, hours: i32| Binding {
+        from: T0 + from,
+        until: T0 + until,
+        id: Some(plate(1)),
+        offset_s: Some(hours * 3600),
+        ..Binding::default()
+    };
+    let bindings = vec![entry(-3600, -3000, 1), entry(7200, 9000, -1)];
+    rig.partition.learn(vec![Reassigned {
+        kind: Kind::Devices,
+        id: "7".into(),
+        bindings,
+        span: 0..=0,
+        vehicles: Vec::new(),
+        any_vehicle: false,
+    }]);
+    let mut newest = |source, second| {
+        rig.plan([from_source(source, &record(0, second)).encode_to_vec()]);
+        let newest = |number| {
+            Some(
+                rig.partition.vehicles[rig.partition.vehicles.place_of(&plate(number))? as usize]
+                    .state
+                    .ledger
+                    .newest_ts()?
+                    - T0,
+            )
+        };
+        [newest(0), newest(1)]
+    };
+    assert_eq!(newest("gt06 device=7", 0), [None, Some(-3600)]);
+    assert_eq!(newest("gt06 device=8", 60), [Some(60), Some(-3600)]);
+    assert_eq!(newest("gt06 device=7", 900), [Some(900), Some(-3600)], "no entry holds");
+    assert_eq!(newest("gt06 device=7", 3600), [Some(3600), Some(-3600)], "it would be an hour ahead of its receipt");
+}
+
+#[test]
+fn an_event_is_not_taken_for_a_copy_of_one_that_is_about_to_be_moved() {
+    let mut rig = Rig::new(policy(), 0);
+    let misplaced = from_source("gt06 device=7", &record(0, 0));
+    rig.plan([misplaced.encode_to_vec()]);
+    let bindings = vec![Binding { until: i64::MAX, id: Some(plate(0)), offset_s: Some(3600), ..Binding::default() }];
+    rig.partition.learn(vec![Reassigned {
+        kind: Kind::Devices,
+        id: "7".into(),
+        bindings,
+        span: 0..=0,
+        vehicles: Vec::new(),
+        any_vehicle: false,
+    }]);
+    let counts = counts(&rig.plan([v1::Event { clock_shift_s: -3600, ..misplaced }.encode_to_vec()]));
+    assert_eq!((counts.duplicates, counts.awaiting_correction), (0, 1));
 }

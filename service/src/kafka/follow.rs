@@ -7,7 +7,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
-use super::client_config;
+use super::ungrouped;
 use crate::config::Kafka;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -20,7 +20,7 @@ pub trait Followed: Send + Sync + 'static {
 }
 
 /// The client would log each arrival at the end as an error.
-struct Quiet;
+pub(super) struct Quiet;
 
 impl ClientContext for Quiet {
     fn error(&self, error: KafkaError, reason: &str) {
@@ -34,14 +34,8 @@ impl ConsumerContext for Quiet {}
 
 /// Follows the topic's first partition on a thread of its own, for as long as `follower` lives.
 pub fn follow(config: &Kafka, topic: &str, follower: Weak<impl Followed>) -> anyhow::Result<()> {
-    let consumer: BaseConsumer<Quiet> = client_config(config)?
-        // The client wants one, though it neither joins nor commits.
-        .set("group.id", format!("{}.followers", config.group))
-        .set("enable.auto.commit", "false")
-        .set("enable.partition.eof", "true")
-        .set("auto.offset.reset", "earliest")
-        .set("fetch.queue.backoff.ms", "10")
-        .create_with_context(Quiet)?;
+    let consumer: BaseConsumer<Quiet> =
+        ungrouped(config)?.set("enable.partition.eof", "true").create_with_context(Quiet)?;
     let mut list = TopicPartitionList::new();
     list.add_partition_offset(topic, 0, Offset::Beginning)?;
     consumer.assign(&list)?;

@@ -4,6 +4,8 @@ mod describe;
 mod dispatch;
 mod follow;
 mod publisher;
+mod scan;
+mod tail;
 mod topics;
 
 use std::time::Duration;
@@ -12,6 +14,8 @@ pub use describe::{TopicInfo, describe};
 pub use follow::{Followed, follow};
 pub use publisher::{PublishError, Publisher, Shipment};
 use rdkafka::ClientConfig;
+pub use scan::{Scanner, Spans};
+pub use tail::Tail;
 pub use topics::{Topics, ensure_topics};
 
 use crate::config::Kafka;
@@ -27,5 +31,17 @@ pub fn client_config(config: &Kafka) -> anyhow::Result<ClientConfig> {
         .set("allow.auto.create.topics", "false")
         .set("socket.keepalive.enable", "true")
         .set("reconnect.backoff.max.ms", "1000");
+    Ok(client)
+}
+
+/// For a consumer that neither joins a group nor commits.
+fn ungrouped(config: &Kafka) -> anyhow::Result<ClientConfig> {
+    let mut client = client_config(config)?;
+    client
+        // The client wants one all the same.
+        .set("group.id", format!("{}.followers", config.group))
+        .set("enable.auto.commit", "false")
+        .set("auto.offset.reset", "earliest")
+        .set("fetch.queue.backoff.ms", "10");
     Ok(client)
 }

@@ -12,6 +12,8 @@ use wayfold_proto::{partition_of_key, v1};
 use super::client_config;
 use super::dispatch::{Confirmations, Dispatcher, Parcel, Record};
 use crate::config::Kafka;
+use crate::now_ms;
+use crate::report::Report;
 
 const MAX_QUEUED_KIB: &str = "131072";
 /// librdkafka looks for expired records once a second.
@@ -91,7 +93,19 @@ pub struct Shipment<'a> {
     parcel: Parcel,
 }
 
+/// The copy is confirmed on its own.
+impl Clone for Shipment<'_> {
+    fn clone(&self) -> Self {
+        let (bytes, records) = (self.parcel.bytes.clone(), self.parcel.records.clone());
+        Self { publisher: self.publisher, parcel: Parcel { bytes, records, countdown: Arc::default() } }
+    }
+}
+
 impl Shipment<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.parcel.records.is_empty()
+    }
+
     /// `event.vehicle_id` must be normalised. Without a partition, its key decides.
     pub fn add_event(&mut self, event: &v1::Event, partition: Option<i32>) {
         let value = self.write(|bytes| event.encode_raw(bytes));
@@ -101,6 +115,16 @@ impl Shipment<'_> {
     pub fn add_dead_letter(&mut self, letter: &v1::DeadLetter) {
         let value = self.write(|bytes| letter.encode_raw(bytes));
         self.add(&self.publisher.config.dead_letter_topic, None, None, Some(value));
+    }
+
+    /// For a frame that is sound but gives no event.
+    pub fn add_unread(&mut self, letter: &v1::DeadLetter) {
+        let value = self.write(|bytes| letter.encode_raw(bytes));
+        self.add(&self.publisher.config.unread_topic, None, None, Some(value));
+    }
+
+    pub fn add_report(&mut self, report: &Report) {
+        self.add_bytes(&self.publisher.config.report_topic, None, Some(0), Some(&report.encode(now_ms() / 1000)));
     }
 
     pub fn add_bytes(&mut self, topic: &str, key: Option<&str>, partition: Option<i32>, value: Option<&[u8]>) {
@@ -134,8 +158,7 @@ impl Shipment<'_> {
     pub fn send(self) -> impl Future<Output = Result<(), PublishError>> + use<> {
         let (countdown, timeout) =
             (self.parcel.countdown.clone(), self.publisher.config.delivery_timeout + EXPIRY_SLACK);
-        let submitted =
-            if self.parcel.records.is_empty() { Ok(()) } else { self.publisher.dispatcher.submit(self.parcel) };
+        let submitted = if self.is_empty() { Ok(()) } else { self.publisher.dispatcher.submit(self.parcel) };
         async move {
             submitted?;
             let settled = async {

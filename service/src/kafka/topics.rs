@@ -30,6 +30,7 @@ struct Wanted<'a> {
 pub struct Topics {
     pub events: TopicInfo,
     pub access: TopicInfo,
+    pub reports: TopicInfo,
 }
 
 pub async fn ensure_topics(config: &Config) -> Result<Topics> {
@@ -59,12 +60,15 @@ pub async fn ensure_topics(config: &Config) -> Result<Topics> {
         events.partitions
     );
     ensure_topic(&admin, &dead_letters).await?;
-    ensure_topic(&admin, &Wanted { name: &kafka.notice_topic, partitions: SIDE_PARTITIONS, ..events }).await?;
-    // These two are read from their beginning, through their first partition alone.
+    for name in [&kafka.notice_topic, &kafka.unread_topic] {
+        ensure_topic(&admin, &Wanted { name, partitions: SIDE_PARTITIONS, ..events }).await?;
+    }
+    // These three are read through their first partition alone.
+    let reports = ensure_topic(&admin, &Wanted { name: &kafka.report_topic, partitions: 1, ..events }).await?;
     let pulses = Wanted { name: &kafka.pulse_topic, partitions: 1, retention_ms: 2 * DAY_MS, ..events };
     ensure_topic(&admin, &pulses).await?;
     let access = ensure_topic(&admin, &Wanted { name: &kafka.access_topic, cleanup: "compact", ..pulses }).await?;
-    Ok(Topics { events: info, access })
+    Ok(Topics { events: info, access, reports })
 }
 
 async fn ensure_topic(admin: &Admin, wanted: &Wanted<'_>) -> Result<TopicInfo> {

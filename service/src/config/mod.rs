@@ -1,15 +1,16 @@
-//! Settings, from defaults, then a TOML file, then `WAYFOLD_SECTION__KEY` variables.
-//! `docs/configuration.md` describes each, and a test keeps it complete.
+//! The settings and their defaults. `docs/configuration.md` describes each, and a test keeps it complete.
 
-use std::collections::BTreeSet;
+mod inlets;
+mod load;
+
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use config::{Environment, File, FileFormat};
+use anyhow::{Result, ensure};
+pub use inlets::{Devices, Feed, Port, Tls};
 use serde::{Deserialize, Serialize};
 use wayfold_journey::{LookBack, RuleSet};
 
@@ -35,7 +36,13 @@ pub struct Config {
     pub retention: Duration,
     pub kafka: Kafka,
     pub database: Database,
+    pub tls: Tls,
     pub gateway: Gateway,
+    pub devices: Devices,
+    /// By protocol.
+    pub ports: BTreeMap<String, Port>,
+    /// By provider.
+    pub feeds: BTreeMap<String, Feed>,
     pub processor: Processor,
     pub warnings: Warnings,
     pub api: Api,
@@ -51,6 +58,8 @@ pub struct Kafka {
     pub notice_topic: String,
     pub access_topic: String,
     pub pulse_topic: String,
+    pub report_topic: String,
+    pub unread_topic: String,
     pub group: String,
     pub partitions: NonZeroU16,
     pub replicas: NonZeroU16,
@@ -72,11 +81,14 @@ pub struct Database {
 #[serde(default, deny_unknown_fields)]
 pub struct Gateway {
     pub listen: SocketAddr,
+    pub tls: bool,
+    pub proxy_protocol: bool,
     pub token: Secret,
     pub max_body_bytes: usize,
     pub max_unpacked_bytes: usize,
     pub max_events: usize,
     pub max_buffered_bytes: usize,
+    pub provider_events_per_s: NonZeroU32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +118,8 @@ pub struct Warnings {
     #[serde(with = "humantime_serde")]
     pub silence: Duration,
     #[serde(with = "humantime_serde")]
+    pub feed_silence: Duration,
+    #[serde(with = "humantime_serde")]
     pub max_age: Duration,
 }
 
@@ -113,6 +127,8 @@ pub struct Warnings {
 #[serde(default, deny_unknown_fields)]
 pub struct Api {
     pub listen: SocketAddr,
+    pub tls: bool,
+    pub proxy_protocol: bool,
     pub token: Secret,
     pub connections: NonZeroUsize,
 }
@@ -121,6 +137,7 @@ pub struct Api {
 #[serde(default, deny_unknown_fields)]
 pub struct Ops {
     pub listen: SocketAddr,
+    pub tls: bool,
     pub log: String,
     pub log_json: bool,
     pub otlp_metrics_url: Option<String>,
@@ -141,7 +158,11 @@ impl Default for Config {
             retention: 400 * DAY,
             kafka: Kafka::default(),
             database: Database::default(),
+            tls: Tls::default(),
             gateway: Gateway::default(),
+            devices: Devices::default(),
+            ports: BTreeMap::new(),
+            feeds: BTreeMap::new(),
             processor: Processor::default(),
             warnings: Warnings::default(),
             api: Api::default(),
@@ -159,6 +180,8 @@ impl Default for Kafka {
             notice_topic: "wayfold.notices".into(),
             access_topic: "wayfold.access".into(),
             pulse_topic: "wayfold.pulses".into(),
+            report_topic: "wayfold.reports".into(),
+            unread_topic: "wayfold.unread-frames".into(),
             group: "wayfold".into(),
             partitions: positive(64_u16),
             replicas: positive(3_u16),
@@ -174,11 +197,14 @@ impl Default for Gateway {
     fn default() -> Self {
         Self {
             listen: loopback(8080),
+            tls: false,
+            proxy_protocol: false,
             token: Secret::default(),
             max_body_bytes: 16 * MIB,
             max_unpacked_bytes: 32 * MIB,
             max_events: 50_000,
             max_buffered_bytes: 256 * MIB,
+            provider_events_per_s: positive(100_000_u32),
         }
     }
 }
@@ -203,11 +229,16 @@ impl Default for Processor {
 impl Default for Warnings {
     fn default() -> Self {
         let minutes = Duration::from_mins;
-        Self { rest_lead: minutes(15), silence: minutes(30), max_age: minutes(15) }
+        Self { rest_lead: minutes(15), silence: minutes(30), feed_silence: minutes(10), max_age: minutes(15) }
     }
 }
 
 impl Warnings {
+    /// Short enough for a feed to be known dead before its vehicles are silent.
+    pub fn dead_feed_s(&self) -> i64 {
+        self.feed_silence.min(self.silence / 2).as_secs().max(1) as i64
+    }
+
     /// Whether driving that went on until `end` is about to pass its limit, and a warning can still help.
     pub fn rest_is_due(&self, driving_s: i64, end: i64, rules: &RuleSet, now: i64) -> bool {
         let left_s = rules.at(end).rules.continuous_driving_s - driving_s;
@@ -217,79 +248,19 @@ impl Warnings {
 
 impl Default for Api {
     fn default() -> Self {
-        Self { listen: loopback(8081), token: Secret::default(), connections: positive(8_usize) }
+        Self {
+            listen: loopback(8081),
+            tls: false,
+            proxy_protocol: false,
+            token: Secret::default(),
+            connections: positive(8_usize),
+        }
     }
 }
 
 impl Default for Ops {
     fn default() -> Self {
-        Self { listen: loopback(9464), log: "info".into(), log_json: false, otlp_metrics_url: None }
-    }
-}
-
-impl Config {
-    pub fn load(file: Option<&Path>) -> Result<Self> {
-        Self::load_with(file, Environment::default())
-    }
-
-    fn load_with(file: Option<&Path>, variables: Environment) -> Result<Self> {
-        let mut sources = config::Config::builder();
-        if let Some(path) = file {
-            let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-            sources = sources.add_source(File::from_str(&text, FileFormat::Toml));
-        }
-        let variables = variables.prefix("WAYFOLD").prefix_separator("_").separator("__");
-        let config = sources.add_source(variables).build().and_then(config::Config::try_deserialize::<Self>);
-        let config = config.map_err(|error| {
-            anyhow::anyhow!(
-                "bad configuration, in the file or a WAYFOLD_ variable: {}",
-                without_values(&error.to_string())
-            )
-        })?;
-        config.check().context("bad configuration")?;
-        Ok(config)
-    }
-
-    fn check(&self) -> Result<()> {
-        let Self { kafka, gateway, processor, warnings, .. } = self;
-        ensure!(self.retention >= DAY, "retention must be at least a day");
-        ensure!(kafka.min_in_sync <= kafka.replicas, "kafka.min_in_sync cannot exceed kafka.replicas");
-        let topics =
-            [&kafka.topic, &kafka.dead_letter_topic, &kafka.notice_topic, &kafka.access_topic, &kafka.pulse_topic];
-        ensure!(BTreeSet::from(topics).len() == topics.len(), "each of the kafka topics must have a name of its own");
-        ensure!(
-            [warnings.rest_lead, warnings.silence, warnings.max_age]
-                .iter()
-                .all(|time| (Duration::from_secs(1)..=DAY).contains(time)),
-            "each of the warnings settings must be between a second and a day"
-        );
-        ensure!(kafka.delivery_timeout >= Duration::from_secs(1), "kafka.delivery_timeout must be at least 1s");
-        ensure!(
-            gateway.max_events <= kafka.max_queued_records.get() as usize,
-            "gateway.max_events cannot exceed kafka.max_queued_records, or a full request would never fit"
-        );
-        ensure!(
-            gateway.max_body_bytes.saturating_add(gateway.max_unpacked_bytes) <= gateway.max_buffered_bytes,
-            "gateway.max_buffered_bytes must hold gateway.max_body_bytes and gateway.max_unpacked_bytes together"
-        );
-        ensure!(
-            (Duration::from_secs(1)..=DAY).contains(&processor.max_state_age),
-            "processor.max_state_age must be between a second and a day"
-        );
-        ensure!(
-            (Duration::from_millis(1)..=Duration::from_millis(200)).contains(&processor.batch_wait),
-            "processor.batch_wait must be between 1ms and 200ms"
-        );
-        Ok(())
-    }
-}
-
-/// A syntax error shows its line, and a type error quotes its value. Either may be a secret.
-fn without_values(error: &str) -> String {
-    let error = error.lines().filter(|line| !line.contains(" |")).collect::<Vec<_>>().join(": ");
-    match error.split_once("string \"").and_then(|(before, rest)| Some((before, rest.rsplit_once('"')?.1))) {
-        Some((before, after)) => format!("{before}text{after}"),
-        None => error,
+        Self { listen: loopback(9464), tls: false, log: "info".into(), log_json: false, otlp_metrics_url: None }
     }
 }
 
@@ -303,6 +274,24 @@ fn required<'a>(value: &'a str, key: &str) -> Result<&'a str> {
 impl Kafka {
     pub fn brokers(&self) -> Result<&str> {
         required(&self.brokers, "kafka.brokers")
+    }
+}
+
+impl Gateway {
+    pub fn port(&self) -> Port {
+        Port { listen: self.listen, tls: self.tls, proxy_protocol: self.proxy_protocol }
+    }
+}
+
+impl Api {
+    pub fn port(&self) -> Port {
+        Port { listen: self.listen, tls: self.tls, proxy_protocol: self.proxy_protocol }
+    }
+}
+
+impl Ops {
+    pub fn port(&self) -> Port {
+        Port { tls: self.tls, ..Port::plain(self.listen) }
     }
 }
 
@@ -323,61 +312,5 @@ impl Secret {
         let token = required(&self.0, key)?;
         ensure!(token.len() >= MIN_TOKEN_CHARS, "{key} must have at least {MIN_TOKEN_CHARS} characters");
         Ok(token)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn load(file: &str, variables: &[(&str, &str)]) -> Result<Config> {
-        let saved = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&saved, file).unwrap();
-        let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        Config::load_with(Some(saved.path()), Environment::default().source(Some(variables)))
-    }
-
-    fn error(file: &str, variables: &[(&str, &str)]) -> String {
-        format!("{:#}", load(file, variables).unwrap_err())
-    }
-
-    #[test]
-    fn variables_win_over_the_file_and_the_file_over_defaults() {
-        let file = "\u{feff}[processor]\r\nlanes = 2\r\nbatch_wait = \"50ms\"";
-        let variables = [("WAYFOLD_PROCESSOR__LANES", "9"), ("WAYFOLD_API__TOKEN", "0000000000000007")];
-        let config = load(file, &variables).unwrap();
-        assert_eq!((config.processor.lanes.get(), config.processor.batch_wait.as_millis()), (9, 50));
-        assert_eq!(config.api.token.token("api.token").unwrap(), "0000000000000007");
-        assert_eq!((config.kafka.replicas.get(), config.kafka.min_in_sync.get()), (3, 2));
-    }
-
-    #[test]
-    fn unknown_keys_and_impossible_values_are_refused_by_name() {
-        assert!(error("[kafka]\nbroker = \"x\"", &[]).contains("broker"));
-        assert!(error("", &[("WAYFOLD_GATEWAY__TOKN", "x")]).contains("tokn"));
-        assert!(error("[processor]\nlanes = 0", &[]).contains("lanes"));
-        assert!(error("[kafka]\nreplicas = 1", &[]).contains("min_in_sync"));
-    }
-
-    #[test]
-    fn secrets_stay_out_of_errors_and_debug_output() {
-        let message = error("[api]\ntoken = hunter2hunter2hunter2", &[]);
-        assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
-        let message = error("", &[("WAYFOLD_DATABASE", "postgres://u:hunter2@h/d")]);
-        assert!(message.contains("database") && !message.contains("hunter2"), "{message}");
-        let config = load("[database]\nurl = \"postgres://u:hunter2@h/d\"", &[]).unwrap();
-        assert!(!format!("{config:?}").contains("hunter2"));
-    }
-
-    #[test]
-    fn every_setting_is_documented() {
-        let page = include_str!("../../docs/configuration.md");
-        for (section, value) in serde_json::to_value(Config::default()).unwrap().as_object().unwrap() {
-            let keys = match value.as_object() {
-                Some(table) => table.keys().map(|key| format!("{section}.{key}")).collect(),
-                None => vec![section.clone()],
-            };
-            keys.iter().for_each(|key| assert!(page.contains(&format!("| `{key}` |")), "{key} is undocumented"));
-        }
     }
 }
