@@ -1,10 +1,13 @@
 -- Hot tables have no foreign keys, which would take shared row locks. docs/sql.md describes each table.
 
+-- A new one begins when the topic gets more partitions, or its offsets lose their meaning.
 create table topic_generation (
     generation integer primary key,
     topic text not null,
     topic_id text not null,
     partitions integer not null,
+    -- No processor claims a partition, since a command is preparing the next generation.
+    closing boolean not null default false,
     created_at timestamptz not null default now()
 );
 
@@ -22,6 +25,8 @@ create table partition_owner (
     next_offset bigint not null default 0,
     -- No record below it is in the journal alone.
     flushed_offset bigint not null default 0,
+    -- While a replay is under way, the next record of it.
+    replaying_at bigint,
     -- When Kafka took the last record that was committed.
     read_until timestamptz,
     -- A hash of that record. A log that lost its end and grew again holds another at its offset.
@@ -32,6 +37,14 @@ create table partition_owner (
     -- What became of the late events that waited in correction.
     corrected_events bigint not null default 0,
     corrected_duplicates bigint not null default 0,
+    -- Events that a replay stored, and their first reading did not.
+    regained_events bigint not null default 0,
+    -- Events that were taken out again: moved, or made dead letters.
+    removed_events bigint not null default 0,
+    -- Offsets whose loss a person has accepted.
+    lost_offsets bigint not null default 0,
+    -- With the cursor, it adds up to the offsets that have been passed in all generations.
+    earlier_offsets bigint not null default 0,
     primary key (generation, partition),
     check (flushed_offset <= next_offset)
 ) with (fillfactor = 20);
@@ -199,6 +212,8 @@ create table correction (
     cause text not null,
     -- Late data has a driver waiting for it. Recomputing takes what time is left.
     can_wait boolean not null,
+    -- Until its vehicle is released from quarantine.
+    held boolean not null,
     first_at timestamptz not null,
     last_at timestamptz not null,
     rewritten_until timestamptz,
@@ -209,9 +224,17 @@ create table correction (
     events bytea not null,
     primary key (vehicle_id, first_at, id)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0);
-create index correction_queue on correction (generation, partition, can_wait, id);
+create index correction_queue on correction (generation, partition, held, can_wait, id);
 create index correction_begun on correction (vehicle_id) where rewritten_until is not null;
 alter table correction alter events set storage external;
+
+-- An owner reads these when it claims a partition, so whoever changes them raises its epoch.
+create table quarantine (
+    vehicle_id text collate "C" primary key,
+    reason text not null,
+    placed_by text not null,
+    placed_at timestamptz not null default now()
+);
 
 -- Events as they were stored before the registry gave them another vehicle or time.
 create table moved_event (

@@ -12,7 +12,7 @@ return to_char(at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"');
 -- Each change to what vehicles are judged by. Writers lock the table, so generations commit in their order.
 create table law_change (
     generation integer primary key,
-    cause text not null check (cause in ('rule_change', 'zone_change', 'class_change', 'reassignment')),
+    cause text not null check (cause in ('rule_change', 'zone_change', 'class_change', 'reassignment', 'recompute')),
     -- What every vehicle must have folded again. Null if that is nothing, or only what class_change and
     -- reassignment list.
     since timestamptz,
@@ -44,6 +44,7 @@ create table zone_set (
     geojson text not null
 );
 
+-- A vehicle whose class has changed, or that a person has asked to have recomputed.
 create table class_change (
     partition integer not null,
     generation integer not null,

@@ -189,11 +189,12 @@ select
     (select count(*) from partition_owner where rule_generation < (select max(generation) from law_change))
         as partitions_behind,
     (select count(*) from (
-        select vehicle_id from correction where cause in ('rule_change', 'zone_change', 'class_change', 'reassignment')
+        select vehicle_id from correction
+        where cause in ('rule_change', 'zone_change', 'class_change', 'reassignment', 'recompute') and not held
         union
         select m.to_vehicle_id from partition_owner p join moved_event m
         on (m.generation, m.to_partition) = (p.generation, p.partition) and m.to_offset > p.next_offset
     ) waiting) as vehicles_waiting,
-    (select count(*) from driver_queue where causes && '{rule_change,zone_change,class_change,reassignment}')
+    (select count(*) from driver_queue where causes && '{rule_change,zone_change,class_change,reassignment,recompute}')
         as driver_batches_waiting,
     (select count(distinct vehicle_id) from correction where fault is not null) as vehicles_failed;

@@ -59,6 +59,25 @@ enum Command {
     Registry(admin::Arguments<admin::registry::Registry>),
     /// Make, list and revoke tokens
     Token(admin::Arguments<admin::tokens::Token>),
+    /// Show each partition's owner and lag, the queues, the noisiest vehicles, and what looks wrong
+    Status(ops::Arguments<ops::status::Status>),
+    /// Read Kafka's records again from a time or an offset, while the processors run
+    #[command(after_help = "Example:\n  wayfold replay --since 6h --partition 3 --dry-run")]
+    Replay(ops::Arguments<ops::replay::Replay>),
+    /// Fold stored events again, as after an upgrade that mends the method
+    #[command(after_help = "Example:\n  wayfold recompute --since 2026-09-01 --vehicle 51C12345")]
+    Recompute(ops::Arguments<ops::recompute::Recompute>),
+    /// Balance received events against stored ones, and results against a fresh fold
+    #[command(after_help = "Example:\n  wayfold reconcile --since 2d --repair")]
+    Reconcile(ops::Arguments<ops::reconcile::Reconcile>),
+    /// Set a flooding vehicle's events aside, and release them
+    #[command(after_help = "Example:\n  wayfold quarantine place 51C12345 --reason 'sends 5,000 fixes a second'")]
+    Quarantine(ops::Arguments<ops::quarantine::Quarantine>),
+    /// Give the topic more partitions, while events keep coming
+    #[command(after_help = "Example:\n  wayfold repartition 128 --dry-run")]
+    Repartition(ops::Arguments<ops::repartition::Repartition>),
+    /// Go on after Kafka has lost records, and put the loss on record
+    AcceptGap(ops::Arguments<ops::gap::AcceptGap>),
     /// List, show and count dead letters, and send them again
     Dlq(ops::Arguments<ops::dlq::Dlq>),
 }
@@ -90,6 +109,13 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Zones(arguments) => arguments.run(),
         Command::Registry(arguments) => arguments.run(),
         Command::Token(arguments) => arguments.run(),
+        Command::Status(arguments) => return arguments.run(),
+        Command::Replay(arguments) => return arguments.run(),
+        Command::Recompute(arguments) => return arguments.run(),
+        Command::Reconcile(arguments) => return arguments.run(),
+        Command::Quarantine(arguments) => return arguments.run(),
+        Command::Repartition(arguments) => return arguments.run(),
+        Command::AcceptGap(arguments) => return arguments.run(),
         Command::Dlq(arguments) => return arguments.run(),
     };
     done.map(|()| ExitCode::SUCCESS)

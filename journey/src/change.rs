@@ -10,6 +10,8 @@ pub enum Cause {
     #[default]
     LiveData,
     Replay,
+    /// A person has asked for it.
+    Recompute,
     LateData,
     /// Late data that came after the legal time for resending.
     OverdueLateData,
@@ -21,9 +23,10 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::LiveData,
         Self::Replay,
+        Self::Recompute,
         Self::LateData,
         Self::OverdueLateData,
         Self::Reassignment,
@@ -36,6 +39,7 @@ impl Cause {
         match self {
             Self::LiveData => "live_data",
             Self::Replay => "replay",
+            Self::Recompute => "recompute",
             Self::LateData => "late_data",
             Self::OverdueLateData => "overdue_late_data",
             Self::Reassignment => "reassignment",
@@ -111,7 +115,7 @@ impl History {
         self.tracks.is_empty() && self.changes.is_empty() && self.touches.is_empty()
     }
 
-    /// Touches the stints that only one side has. Under a new rule, those that both have may count differently too.
+    /// Touches the stints that only one side has. Under a new rule or build, those that both have may count differently too.
     pub(crate) fn touch_drivers(&mut self, before: (&[Outcome], &Fold), after: (&[Outcome], &Fold), cause: Cause) {
         let [before, after] = [before, after].map(|(outcomes, fold)| {
             let closed = outcomes.iter().filter_map(|o| if let Outcome::Stint(s) = o { Some(s.clone()) } else { None });
@@ -119,7 +123,9 @@ impl History {
             (stints.collect::<BTreeMap<_, _>>(), fold.open_spell())
         });
         for ((ours, open), (theirs, their_open)) in [(&before, &after), (&after, &before)] {
-            let differs = |stint: &&Stint| cause == Cause::RuleChange || theirs.get(&stint.end) != Some(stint);
+            let differs = |stint: &&Stint| {
+                matches!(cause, Cause::RuleChange | Cause::Recompute) || theirs.get(&stint.end) != Some(stint)
+            };
             touch(&mut self.touches, ours.values().filter(differs).map(|stint| Touch::of(stint, cause)));
             touch(&mut self.touches, open.filter(|_| open != their_open).and_then(|s| Touch::at_end_of(s, cause)));
         }

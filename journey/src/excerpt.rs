@@ -1,6 +1,6 @@
 //! A stretch of one vehicle's events, taken out of its history.
 
-use crate::{Driver, Event, Fold, Law, Outcome};
+use crate::{Change, Driver, Event, Fold, Law, Outcome, difference};
 
 pub struct Excerpt {
     /// The fold before the first event.
@@ -16,6 +16,18 @@ impl Excerpt {
         self.events.iter().for_each(|event| _ = fold.push(event, law, &mut outcomes));
         outcomes.extend(fold.open());
         outcomes
+    }
+
+    /// Stored results that end earlier owe nothing to these events.
+    pub fn results_from(&self) -> i64 {
+        self.start.frontier().settled_until()
+    }
+
+    /// What would turn a vehicle's results into those of this excerpt, which must end with its newest event.
+    pub fn corrections_to(&self, mut results: Vec<Outcome>, law: &Law) -> Vec<Change> {
+        let start = self.start.frontier();
+        results.retain(|outcome| !start.has_passed(outcome));
+        difference(&results, &self.outcomes(law))
     }
 
     /// The events from the first fix on, of which a blank fold drops the same. Also gives whoever had logged in

@@ -73,6 +73,8 @@ pub struct Refold {
     /// Of the late events that were merged.
     pub new_events: usize,
     pub duplicates: usize,
+    /// Replayed events that were not stored.
+    pub regained: usize,
     /// Events that were taken out, since they belong to another vehicle or time.
     pub misplaced: Vec<Event>,
     history: History,
@@ -97,6 +99,7 @@ struct Waiting<'a> {
     events: std::iter::Peekable<std::vec::IntoIter<(&'a Event, Cause)>>,
     new_events: usize,
     duplicates: usize,
+    regained: usize,
     cause: Cause,
     belongs: &'a dyn Fn(&Event) -> bool,
     misplaced: Vec<Event>,
@@ -107,7 +110,7 @@ impl<'a> Waiting<'a> {
         let mut events: Vec<_> = requests.iter().flat_map(|r| r.events.iter().map(|event| (event, r.cause))).collect();
         events.sort_by(|(a, _), (b, _)| a.order(b).then(a.received_at.cmp(&b.received_at)));
         let events = events.into_iter().peekable();
-        Self { events, new_events: 0, duplicates: 0, cause: Cause::Replay, belongs, misplaced: Vec::new() }
+        Self { events, new_events: 0, duplicates: 0, regained: 0, cause: Cause::Replay, belongs, misplaced: Vec::new() }
     }
 
     /// Of two copies, the stored one stays. So what does not belong goes first, or it would take its like with it.
@@ -122,7 +125,7 @@ impl<'a> Waiting<'a> {
                 self.duplicates += usize::from(is_counted);
             } else {
                 (if belongs { &mut *known } else { &mut self.misplaced }).push(event.clone());
-                self.new_events += usize::from(is_counted);
+                *(if is_counted { &mut self.new_events } else { &mut self.regained }) += 1;
                 self.cause = self.cause.max(cause);
             }
         }
@@ -218,7 +221,7 @@ impl Refold {
         tracks.retain(|track| !kept.contains(&track));
         let replaced_tracks = replaced.iter().map(|row| row.first_ts).collect();
         let history = History { replaced_tracks, tracks, cause, revises: true, ..History::default() };
-        let Waiting { new_events, duplicates, misplaced, .. } = waiting;
+        let Waiting { new_events, duplicates, regained, misplaced, .. } = waiting;
         let newest_ts = ledger.newest_ts().max(step_ledger.as_ref().and_then(Ledger::newest_ts)).unwrap_or(0);
         let ledger = step_ledger;
         Ok(Some(Self {
@@ -226,6 +229,7 @@ impl Refold {
             remaining,
             new_events,
             duplicates,
+            regained,
             misplaced,
             history,
             found,
@@ -249,8 +253,10 @@ impl Refold {
         let blank = Fold::default();
         let (before, after) = ledger.as_ref().map_or((&blank, &blank), |new| (old.fold(), new.fold()));
         history.touch_drivers((&stored, before), (&found, after), history.cause);
+        // The vehicle's row also has copies of its open results, which only writing it can mend.
+        let is_asked_for = history.cause == Cause::Recompute;
         match ledger {
-            Some(new) if !history.changes.is_empty() || !new.folds_like(old) => {
+            Some(new) if is_asked_for || !history.changes.is_empty() || !new.folds_like(old) => {
                 Rewrite::Ledger(new.carrying(history).into())
             }
             _ => Rewrite::Past(history),

@@ -14,6 +14,7 @@ use wayfold_service::metrics::{self, METRICS};
 use wayfold_store::{Claim, Commit, Correction, Error, Frame, Lane, Moved, Waiting};
 
 use crate::Shared;
+use crate::load::adopt;
 use crate::partition::{Partition, Rewritten};
 
 /// These bound one step, and with it how long a live batch of its partition can be kept waiting.
@@ -96,15 +97,11 @@ impl Corrections {
         }
     }
 
-    pub async fn adopt(&mut self, shared: &Shared, claim: &mut Claim, partition: &mut Partition) -> Result<()> {
+    async fn adopt(&mut self, shared: &Shared, claim: &mut Claim, partition: &mut Partition) -> Result<()> {
         let setup = shared.store.setup().await?;
         shared.note_rule_generation(setup.rule_generation);
-        let mut lane = shared.store.lane().await?;
-        let changes = lane.law_changes(claim, &setup).await?;
-        let corrections = block_in_place(|| partition.adopt(&setup.rules, changes));
-        self.note_queued(corrections.len());
-        (claim.rule_generation, claim.rules) = (setup.rule_generation, setup.rules);
-        Ok(lane.commit(claim, &Commit { corrections, ..Commit::between_batches(claim) }).await?)
+        self.note_queued(adopt(&mut shared.store.lane().await?, claim, partition, &setup).await?);
+        Ok(())
     }
 
     /// Only a step that has emptied the queue takes a place in the spacing: after a full one, there may be more.
@@ -176,6 +173,7 @@ impl Corrections {
             commit.served.add(vehicle, step.served);
             commit.served.new_events += step.new_events as i64;
             commit.served.duplicates += step.duplicates as i64;
+            commit.regained += step.regained as i64;
             commit.corrections.extend(step.remaining.drain(..).map(|request| Correction { id: id(), request }));
             commit.moved.extend(partition.send_off(&vehicle.id, std::mem::take(&mut step.misplaced), &mut moved));
             match partition.rewrite(&vehicle.id, step, stored.next().expect("one for each step")) {

@@ -9,6 +9,7 @@ mod convoy;
 mod corrections;
 mod feed;
 mod isolate;
+mod load;
 mod offsets;
 mod partition;
 mod pulses;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use feed::{Feed, Record, Records};
+pub use load::flush;
 use parking_lot::Mutex;
 pub use reader::consume;
 use tokio::sync::{Semaphore, watch};
@@ -31,7 +33,7 @@ use wayfold_store::{Error, Setup, Store};
 
 use crate::convoy::Convoys;
 use crate::offsets::Offsets;
-use crate::partition::{Policy, budget};
+use crate::partition::budget;
 use crate::pulses::Pulses;
 
 const SETUP_RETRY: Duration = Duration::from_secs(1);
@@ -44,8 +46,7 @@ const QUESTION_QUEUEING: Duration = Duration::from_secs(1);
 /// What the workers of one process share.
 struct Shared {
     store: Store,
-    /// As it was at the start. Each owner reads the rules for itself.
-    setup: Setup,
+    config: Config,
     /// Of the newest change to rules, zones or the registry.
     rule_generation: watch::Sender<i32>,
     /// Keeps the other lanes free for live batches.
@@ -54,7 +55,6 @@ struct Shared {
     last_small_step: Mutex<Instant>,
     convoys: Convoys,
     pulses: Arc<Pulses>,
-    policy: Policy,
     budget: Mutex<Allowance>,
     publisher: Publisher,
     offsets: Offsets,
@@ -75,7 +75,7 @@ impl Shared {
     }
 
     async fn log_end(self: Arc<Self>, partition: i32) -> Result<i64> {
-        self.ask(move |shared| shared.offsets.log_end(&shared.setup.topic.name, partition)).await
+        self.ask(move |shared| shared.offsets.log_end(&shared.config.kafka.topic, partition)).await
     }
 
     /// It may go back, since a restored database is behind what was last heard of it.
@@ -105,7 +105,7 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
     tracing::info!(topic = setup.topic.name, rules = setup.rules.name(), "the processor is joining its group");
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".into());
     let shared = Arc::new(Shared {
-        policy: Policy::new(config, &setup),
+        config: config.clone(),
         budget: budget(config.processor.state_rows_per_s),
         owner: format!("{host}:{}", std::process::id()),
         rule_generation: watch::Sender::new(setup.rule_generation),
@@ -114,7 +114,6 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
         convoys: Convoys::start(store.clone(), config.processor.batch_events.get()),
         pulses: Pulses::follow(config)?,
         store,
-        setup,
         publisher,
         offsets,
         asking: Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)),

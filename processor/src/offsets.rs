@@ -35,7 +35,8 @@ impl Start {
         let Some(found) = records.iter().find(|record| record.offset >= offset) else { return Ok(records) };
         ensure!(
             (found.offset, found.hash()) == (offset, hash),
-            "Kafka's record at offset {offset} is not the one that was committed: its log has lost records"
+            "Kafka's record at offset {offset} is not the one that was committed: its log has lost records; \
+             see `wayfold accept-gap`"
         );
         self.witness = None;
         let mut wanted = Records::default();
@@ -61,7 +62,8 @@ impl Offsets {
         let found = describe(self.0.client(), name)?;
         setup.check_topic(&Topic { name: name.clone(), id: found.id, partitions: found.partitions })?;
         let log = self.0.fetch_watermarks(name, partition, ASK_TIMEOUT).context("cannot ask Kafka for its offsets")?;
-        let offset = start(cursor, if done.is_some() { done } else { self.committed(name, partition)? }, log)?;
+        let group = if done.is_some() { done } else { self.committed(name, partition)? };
+        let offset = start(cursor, group.into_iter().chain(claim.replaying_at).min(), log)?;
         Ok(Start { offset, witness: claim.last_record.filter(|_| log.0 < cursor).map(|hash| (cursor - 1, hash)) })
     }
 
@@ -83,8 +85,15 @@ impl Offsets {
 
 /// The lower of the two: a restored database regains its events, and a rewind of the group is honoured.
 fn start(cursor: i64, group: Option<i64>, (first, end): (i64, i64)) -> Result<i64> {
-    ensure!(first <= cursor, "Kafka has deleted offsets {cursor} to {}, which the database never received", first - 1);
-    ensure!(cursor <= end, "the database has read up to offset {cursor}, but Kafka's log now ends at {end}");
+    ensure!(
+        first <= cursor,
+        "Kafka has deleted offsets {cursor} to {}, which the database never received; see `wayfold accept-gap`",
+        first - 1
+    );
+    ensure!(
+        cursor <= end,
+        "the database has read up to offset {cursor}, but Kafka's log now ends at {end}; see `wayfold accept-gap`"
+    );
     Ok(group.unwrap_or(cursor).clamp(first, cursor))
 }
 

@@ -18,8 +18,9 @@ use wayfold_store::{Claim, Commit, DeadLetter, Error, Lane};
 use crate::convoy::Place;
 use crate::corrections::Corrections;
 use crate::isolate::isolate;
+use crate::load::load;
 use crate::offsets::Start;
-use crate::partition::{Forward, Partition, Plan, Recovery};
+use crate::partition::{Forward, Partition, Plan};
 use crate::pulses::SilenceWatch;
 use crate::{Feed, Shared};
 
@@ -78,6 +79,7 @@ impl Report<'_> {
     /// An outage is logged once, however often it is retried.
     fn failure(&mut self, fault: String) {
         METRICS.processor_failures.add(1, &[]);
+        METRICS.processor_paused_partitions.add(self.logged.is_none().into(), &[]);
         if self.logged.replace(fault.clone()).as_ref() != Some(&fault) {
             tracing::warn!(partition = self.partition, %fault, "paused; it will be claimed again");
         }
@@ -86,6 +88,7 @@ impl Report<'_> {
 
     fn clear(&mut self) {
         if self.logged.take().is_some() {
+            METRICS.processor_paused_partitions.add(-1, &[]);
             tracing::info!(partition = self.partition, "resumed");
         }
         self.shared.faults.lock().remove(&Some(self.partition));
@@ -94,6 +97,7 @@ impl Report<'_> {
 
 impl Drop for Report<'_> {
     fn drop(&mut self) {
+        METRICS.processor_paused_partitions.add(-i64::from(self.logged.is_some()), &[]);
         self.shared.faults.lock().remove(&Some(self.partition));
     }
 }
@@ -113,27 +117,20 @@ struct Owner<'a> {
 impl<'a> Owner<'a> {
     async fn claim(shared: &'a Arc<Shared>, feed: &'a Feed) -> Result<Self> {
         let (number, started) = (feed.partition, Instant::now());
-        let mut claim =
-            shared.store.lane().await?.claim(&shared.setup, number, &shared.owner, fastrand::i64(..)).await?;
-        let (asked_for, cursor, done) = (claim.clone(), claim.next_offset, feed.done());
-        let start = shared.clone().ask(move |shared| shared.offsets.start(&shared.setup, &asked_for, done)).await?;
-
-        // The journal is folded under the newest law. What that changes is still to be queued, or is in the queue.
         let setup = shared.store.setup().await?;
-        claim.rules = setup.rules;
+        setup.check_open()?;
+        let mut claim = shared.store.lane().await?.claim(&setup, number, &shared.owner, fastrand::i64(..)).await?;
+        let (asked_for, cursor, done) = (claim.clone(), claim.next_offset, feed.done());
+        let start = shared.clone().ask(move |shared| shared.offsets.start(&setup, &asked_for, done)).await?;
+        advance_replay(&mut claim, start.offset);
+
+        // Read again, since the last owner may have adopted a newer law before it was fenced.
+        let newest = shared.store.setup().await?;
+        shared.note_rule_generation(newest.rule_generation);
         let mut lane = shared.store.lane().await?;
-        let law = (&claim.rules, lane.load_classes(&claim).await?);
-        let mut recovery =
-            Recovery::new(shared.policy.clone(), (number, cursor), law, lane.load_vehicles(&claim).await?);
-        lane.load_journal(&claim, |row| recovery.take(row, now_ms())).await?;
-        let mut partition = recovery.finish();
-        partition.learn(lane.load_reassigned(&claim).await?);
-        let mut corrections = Corrections::new(lane.resume_corrections(&claim).await?, shared);
+        let partition = load(&mut lane, &mut claim, &newest, &shared.config).await?;
+        let corrections = Corrections::new(lane.resume_corrections(&claim).await?, shared);
         drop(lane);
-        // Before any batch is folded under it, so that the queued spans go by the ledgers as the old law left them.
-        if claim.rule_generation < setup.rule_generation {
-            corrections.adopt(shared, &mut claim, &mut partition).await?;
-        }
         METRICS.processor_claim_duration.record(started.elapsed().as_secs_f64(), &[]);
         tracing::debug!(partition = number, epoch = claim.epoch, cursor, "claimed");
         if start.offset < cursor {
@@ -178,7 +175,8 @@ impl<'a> Owner<'a> {
             if records.iter().len() > QUICK_RECORDS { block_in_place(plan) } else { plan() };
         commit.warnings.extend(self.silence.judge(self.shared, &mut self.claim, &self.partition));
         let renews = self.last_commit.is_none_or(|at| at.elapsed() >= LEASE_RENEWAL);
-        if !commit.is_empty() || renews {
+        let replays = records.next_offset().is_some_and(|next_offset| advance_replay(&mut self.claim, next_offset));
+        if !commit.is_empty() || renews || replays {
             // The others must not wait for Kafka.
             let place = place.filter(|_| commit.dead_letters.is_empty() && forwards.is_empty());
             self.publish(&commit.dead_letters, &forwards).await?;
@@ -243,6 +241,13 @@ impl<'a> Owner<'a> {
         }
         Ok(shipment.send().await?)
     }
+}
+
+/// The next commit stores how far a replay has come, so that another owner goes on with it. False if none was ordered.
+fn advance_replay(claim: &mut Claim, next_offset: i64) -> bool {
+    let is_ordered = claim.replaying_at.is_some();
+    claim.replaying_at = Some(next_offset).filter(|&next| is_ordered && next < claim.next_offset);
+    is_ordered
 }
 
 fn count(commit: &Commit, replayed: usize) {

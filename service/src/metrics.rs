@@ -17,6 +17,7 @@ pub struct Metrics {
     pub processor_commit_duration: Histogram<f64>,
     pub processor_delay: Histogram<f64>,
     pub processor_failures: Counter<u64>,
+    pub processor_paused_partitions: UpDownCounter<i64>,
     pub processor_partitions: UpDownCounter<i64>,
     pub processor_refolds: Counter<u64>,
     pub processor_claim_duration: Histogram<f64>,
@@ -55,6 +56,10 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         processor_commit_duration: seconds("wayfold.processor.commit_duration", "Time to fold and commit a batch"),
         processor_delay: seconds("wayfold.processor.delay", "From a batch's first record reaching Kafka to its commit"),
         processor_failures: counter("wayfold.processor.failures", "Times that a partition had to be claimed again"),
+        processor_paused_partitions: gauge(
+            "wayfold.processor.paused_partitions",
+            "Partitions that a fault has stopped",
+        ),
         processor_partitions: gauge("wayfold.processor.partitions", "Partitions assigned to this processor"),
         processor_refolds: counter("wayfold.processor.refolds", "Steps of one vehicle's refold, by outcome"),
         processor_claim_duration: seconds("wayfold.processor.claim_duration", "Time to claim and load a partition"),

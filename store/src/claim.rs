@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use wayfold_journey::RuleSet;
+use wayfold_journey::{RuleSet, VehicleId};
+use wayfold_proto::partition_of;
 
 use crate::pool::Frame;
 use crate::state::{STORED_COLUMNS, StoredVehicle};
@@ -29,13 +30,20 @@ pub struct Claim {
     pub(crate) flushed_offset: i64,
     pub(crate) token: i64,
     pub(crate) generation: i32,
-    /// These three are the owner's to set, and the next commit stores the first two.
+    /// Their events wait in the queue of corrections.
+    pub quarantined: Vec<VehicleId>,
+    /// These four are the owner's to set, and the next commit stores the first three.
+    pub replaying_at: Option<i64>,
     pub rule_generation: i32,
     pub silence_judged_until: Option<i64>,
     pub rules: RuleSet,
 }
 
 impl Claim {
+    pub(crate) fn key(&self) -> [i32; 2] {
+        [self.generation, self.partition]
+    }
+
     /// Call it once the commit has succeeded.
     pub fn advance(&mut self, commit: &Commit) {
         self.next_offset = commit.batch.map_or(self.next_offset, |batch| batch.next_offset);
@@ -50,10 +58,13 @@ impl Lane {
         let take = async |lane: &Lane| {
             let sql = "update partition_owner set epoch = epoch + 1, owner_token = $3, owner = $4, seen_at = now()
                        where generation = $1 and partition = $2
-                       returning epoch, next_offset, flushed_offset, last_record, rule_generation, silence_judged_until";
-            lane.query(sql, &[&key, &partition, &token, &owner]).await
+                       returning epoch, next_offset, flushed_offset, last_record, replaying_at, rule_generation,
+                           silence_judged_until";
+            let row = lane.query(sql, &[&key, &partition, &token, &owner]).await?.pop();
+            // A statement of its own, whose snapshot has what a command did while the first waited for its lock.
+            Ok((row, lane.quarantined().await?))
         };
-        let mut rows = match self.transaction(CLAIM, take).await {
+        let (row, mut quarantined) = match self.transaction(CLAIM, take).await {
             Err(Error::Locked) => {
                 // No timeout of PostgreSQL 15 ends a client that froze in the middle of a message.
                 let evict = "select pg_terminate_backend(a.pid) from pg_stat_activity a
@@ -64,7 +75,10 @@ impl Lane {
             }
             taken => taken?,
         };
-        let row = rows.pop().ok_or_else(|| Error::Setup(format!("the database knows no partition {partition}")))?;
+        let row = row.ok_or_else(|| {
+            Error::Setup(format!("the database knows no partition {partition}; see `wayfold repartition`"))
+        })?;
+        quarantined.retain(|id| partition_of(id, setup.topic.partitions) == partition);
         // The database may have been restored to before some were made.
         self.shared.partitioned_days.lock().clear();
         Ok(Claim {
@@ -75,6 +89,8 @@ impl Lane {
             last_record: row.get(3),
             token,
             generation: setup.generation,
+            quarantined,
+            replaying_at: row.get("replaying_at"),
             rule_generation: row.get("rule_generation"),
             silence_judged_until: maybe_seconds_in(&row, "silence_judged_until"),
             rules: setup.rules.clone(),
@@ -85,18 +101,18 @@ impl Lane {
         let sql = format!("select {STORED_COLUMNS} from vehicle_state where generation = $1 and partition = $2");
         let mut vehicles = Vec::new();
         let take = |row: Row| StoredVehicle::from_row(&row).map(|vehicle| vehicles.push(vehicle));
-        self.transaction(Frame::SCAN, async |lane| lane.for_each_row(&sql, claim, take).await).await?;
+        self.transaction(Frame::SCAN, async |lane| lane.for_each_row(&sql, claim.key(), take).await).await?;
         Ok(vehicles)
     }
 
-    /// Streams the answer to a statement about the claim's generation and partition.
+    /// Streams the answer to a statement about a generation and a partition.
     pub(crate) async fn for_each_row(
         &self,
         sql: &str,
-        claim: &Claim,
+        key: [i32; 2],
         mut take: impl FnMut(Row) -> Result<()>,
     ) -> Result<()> {
-        let mut rows = std::pin::pin!(self.client().query_raw(sql, [claim.generation, claim.partition]).await?);
+        let mut rows = std::pin::pin!(self.client().query_raw(sql, key).await?);
         while let Some(row) = rows.try_next().await? {
             take(row)?;
         }

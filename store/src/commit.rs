@@ -20,6 +20,8 @@ pub struct Commit {
     pub rewrites: Vec<(VehicleId, History)>,
     pub corrections: Vec<Correction>,
     pub served: Served,
+    /// Events that a replay adds.
+    pub regained: i64,
     pub moved: Vec<Moved>,
     pub warnings: Vec<Warning>,
     pub dead_letters: Vec<DeadLetter>,
@@ -33,6 +35,12 @@ impl Commit {
     /// About how many rows it writes, as a measure of how long it takes.
     pub fn weight(&self) -> usize {
         self.vehicles.len() + self.corrections.len() + self.warnings.len()
+    }
+
+    /// Events that an earlier count has as stored, or as waiting to be.
+    fn removed(&self) -> i64 {
+        let refused = self.dead_letters.iter().filter(|letter| letter.offset.is_none()).count();
+        (refused + self.moved.iter().map(|moved| moved.events.len()).sum::<usize>()) as i64
     }
 
     /// What `claim` may commit without reading any record.
@@ -153,14 +161,16 @@ impl Lane {
         let sql = "update partition_owner o
                    set next_offset = f.next_offset, flushed_offset = f.flushed_offset, seen_at = now(),
                        read_until = coalesce(f.read_until, o.read_until), last_record = coalesce(f.last_record, o.last_record),
-                       rule_generation = $14, silence_judged_until = f.silence_judged_until,
+                       rule_generation = $17, replaying_at = f.replaying_at, silence_judged_until = f.silence_judged_until,
                        corrected_events = corrected_events + f.corrected,
-                       corrected_duplicates = corrected_duplicates + f.duplicates
+                       corrected_duplicates = corrected_duplicates + f.duplicates,
+                       regained_events = regained_events + f.regained, removed_events = removed_events + f.removed
                    from unnest($1::int4[], $2::int8[], $3::int8[], $4::int8[], $5::int8[], $6::int8[], $7::int8[],
-                       $8::timestamptz[], $9::int8[], $10::timestamptz[], $11::int8[], $12::int8[])
+                       $8::timestamptz[], $9::int8[], $10::timestamptz[], $11::int8[], $12::int8[], $13::int8[],
+                       $14::int8[], $15::int8[])
                    f (partition, epoch, token, first_offset, next_offset, flushed_before, flushed_offset,
-                      read_until, last_record, silence_judged_until, corrected, duplicates)
-                   where o.generation = $13 and o.partition = f.partition and o.epoch = f.epoch and o.owner_token = f.token
+                      read_until, last_record, silence_judged_until, corrected, duplicates, regained, removed, replaying_at)
+                   where o.generation = $16 and o.partition = f.partition and o.epoch = f.epoch and o.owner_token = f.token
                        and o.next_offset = f.first_offset and o.next_offset <= f.next_offset
                        and o.flushed_offset = f.flushed_before";
         let Claim { generation, rule_generation, .. } = parts[0].0;
@@ -182,6 +192,9 @@ impl Lane {
                         claim.silence_judged_until.map(time),
                         commit.served.new_events,
                         commit.served.duplicates,
+                        commit.regained,
+                        commit.removed(),
+                        claim.replaying_at,
                     ],
                     generation,
                     rule_generation
@@ -190,9 +203,9 @@ impl Lane {
             .await?;
         match passed == parts.len() as u64 {
             true => Ok(()),
-            false => {
-                Err(Error::Fenced("another owner has claimed the partition, or the database has gone back in time"))
-            }
+            false => Err(Error::Fenced(
+                "another owner or a command has taken the partition, or the database has gone back in time",
+            )),
         }
     }
 

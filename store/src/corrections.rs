@@ -46,14 +46,15 @@ impl Lane {
     pub async fn waiting(&self, claim: &Claim, max_vehicles: i64, max_events: i64) -> Result<Vec<Waiting>> {
         let sql = "with oldest as (
                        select vehicle_id, row_number() over (order by can_wait, id) as turn from correction
-                       where generation = $1 and partition = $2 and fault is null order by can_wait, id limit $3
+                       where generation = $1 and partition = $2 and not held and fault is null
+                       order by can_wait, id limit $3
                    ), chosen as (
                        select vehicle_id, min(turn) as turn from oldest group by vehicle_id
                    ), requests as (
                        select c.*, turn, sum(event_count) over (order by turn, first_at, id) - event_count as events_before
                        from chosen cross join lateral (
                            select * from correction
-                           where vehicle_id = chosen.vehicle_id and not (cause = 'replay' and event_count > 0 and exists (
+                           where vehicle_id = chosen.vehicle_id and not held and not (cause = 'replay' and event_count > 0 and exists (
                                select from correction
                                where vehicle_id = chosen.vehicle_id and cause <> 'replay' and event_count > 0 offset 0
                            ))
@@ -86,7 +87,7 @@ impl Lane {
     /// Sets aside the requests of this vehicle, or of the one that has waited longest, so that they hold up no other's.
     pub async fn set_aside(&mut self, claim: &Claim, id: Option<&VehicleId>, fault: &str) -> Result<Option<String>> {
         let sql = "update correction set fault = $2 where vehicle_id = coalesce($1, (
-                       select vehicle_id from correction where generation = $3 and partition = $4 and fault is null
+                       select vehicle_id from correction where generation = $3 and partition = $4 and not held and fault is null
                        order by can_wait, id limit 1
                    )) returning vehicle_id";
         let (id, fault) = (id.map(VehicleId::as_str), fault.replace('\0', " "));
@@ -104,7 +105,7 @@ impl Lane {
         let sql = "with resumed as (
                        update correction set fault = null where generation = $1 and partition = $2 and fault is not null
                    )
-                   select count(*) from correction where generation = $1 and partition = $2";
+                   select count(*) from correction where generation = $1 and partition = $2 and not held";
         Ok(self.alone(sql, &[&claim.generation, &claim.partition]).await?[0].get(0))
     }
 
@@ -122,10 +123,10 @@ impl Lane {
         let corrections = each(parts, |commit| &commit.corrections);
         if !corrections.is_empty() {
             let sql = "insert into correction (vehicle_id, cause, can_wait, first_at, last_at, rewritten_until,
-                           event_count, events, partition, generation)
+                           event_count, events, partition, held, generation)
                        select unnest($1::text[]), unnest($2::text[]), unnest($3::bool[]), unnest($4::timestamptz[]),
                            unnest($5::timestamptz[]), unnest($6::timestamptz[]), unnest($7::int4[]), unnest($8::bytea[]),
-                           unnest($9::int4[]), $10::int4";
+                           unnest($9::int4[]), unnest($10::bool[]), $11::int4";
             self.execute(
                 sql,
                 columns!(
@@ -140,6 +141,7 @@ impl Lane {
                         request.events.len() as i32,
                         pack(&request.events),
                         claim.partition,
+                        !request.events.is_empty() && claim.quarantined.contains(id),
                     ],
                     parts[0].0.generation
                 ),

@@ -123,15 +123,16 @@ impl Lane {
     }
 
     /// Shows `take` the partition's journal, oldest first.
-    pub async fn load_journal(&mut self, claim: &Claim, mut take: impl FnMut(JournalRow) -> Result<()>) -> Result<()> {
+    pub async fn load_journal(&mut self, claim: &Claim, take: impl FnMut(JournalRow) -> Result<()>) -> Result<()> {
+        self.transaction(Frame::SCAN, async |lane| lane.journal(claim.key(), take).await).await
+    }
+
+    pub(crate) async fn journal(&self, key: [i32; 2], mut take: impl FnMut(JournalRow) -> Result<()>) -> Result<()> {
         let sql = "select first_offset, (extract(epoch from now() - committed_at) * 1000)::bigint, slots, ends, events
                    from journal where generation = $1 and partition = $2 order by first_offset, last_slot";
-        self.transaction(Frame::SCAN, async |lane| {
-            lane.for_each_row(sql, claim, |row| {
-                let entries = Entries { slots: row.get(2), ends: row.get(3), events: row.get(4) };
-                take(JournalRow { first_offset: row.get(0), age_ms: row.get(1), entries })
-            })
-            .await
+        self.for_each_row(sql, key, |row| {
+            let entries = Entries { slots: row.get(2), ends: row.get(3), events: row.get(4) };
+            take(JournalRow { first_offset: row.get(0), age_ms: row.get(1), entries })
         })
         .await
     }

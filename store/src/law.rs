@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 use wayfold_input::registry::{Kind, class_history};
 use wayfold_journey::{Cause, ClassHistory, RuleError, RuleSet, SpeedZones, Utc, VehicleId};
+use wayfold_proto::partition_of;
 
 use crate::pool::Frame;
 use crate::values::{maybe_seconds_in, named, seconds_in, time, vehicle};
-use crate::{Claim, Error, Lane, Reassigned, Result, Setup};
+use crate::{Claim, Error, Lane, Reassigned, Result, Setup, Subject, columns};
 
 /// Generation and time of making: a restored database can hand out a generation twice.
 type Stamp = Option<(i32, SystemTime)>;
@@ -24,7 +25,7 @@ pub(crate) struct LawCache(tokio::sync::Mutex<Option<([Stamp; 2], RuleSet)>>);
 pub struct LawChanges {
     pub for_all: Vec<(Cause, RangeInclusive<i64>)>,
     /// With the vehicle's classes as they are now.
-    pub classes: Vec<(VehicleId, RangeInclusive<i64>, ClassHistory)>,
+    pub classes: Vec<(VehicleId, Cause, RangeInclusive<i64>, ClassHistory)>,
     pub reassigned: Vec<Reassigned>,
 }
 
@@ -156,6 +157,42 @@ impl Lane {
         .await
     }
 
+    /// Has the owners fold these vehicles again, or all if none is named.
+    pub async fn recompute(&mut self, ids: &[VehicleId], span: RangeInclusive<i64>, actor: &str) -> Result<()> {
+        self.transaction(Frame::LAW, async |lane| {
+            let partitions = crate::setup::read(lane).await?.topic.partitions;
+            let spans: Vec<_> =
+                ids.iter().map(|id| (partition_of(id, partitions), id.as_str(), span.clone())).collect();
+            let generation =
+                lane.next_generation(Cause::Recompute, ids.is_empty().then(|| span.clone()), actor).await?;
+            lane.queue_vehicles(generation, &spans).await?;
+            let detail = json!({"generation": generation, "since": Utc(*span.start()), "until": Utc(*span.end())});
+            let subjects = ids.iter().map(|id| Subject::Vehicle(id).to_string());
+            let subjects = subjects.chain(ids.is_empty().then(|| "vehicles".into()));
+            lane.audit(actor, "recompute", &subjects.map(|subject| (subject, detail.clone())).collect::<Vec<_>>()).await
+        })
+        .await
+    }
+
+    /// How many revisions of violations such orders have ever made.
+    pub async fn recomputed_revisions(&mut self) -> Result<i64> {
+        let sql = "select count(*) from violation_revision where cause = 'recompute'";
+        self.transaction(Frame::CENSUS, async |lane| Ok(lane.query(sql, &[]).await?[0].get(0))).await
+    }
+
+    /// Each is a partition, one of its vehicles, and what that must have folded again.
+    pub(crate) async fn queue_vehicles(
+        &self,
+        generation: i32,
+        spans: &[(i32, &str, RangeInclusive<i64>)],
+    ) -> Result<()> {
+        let sql = "insert into class_change (partition, vehicle_id, since, until, generation)
+                   select distinct *, $5::int4 from unnest($1::int4[], $2::text[], $3::timestamptz[], $4::timestamptz[])";
+        self.execute(sql, columns!(spans, |(p, id, s)| [p, id, time(*s.start()), time(*s.end())], generation))
+            .await
+            .map(drop)
+    }
+
     /// Every version ever published, and each set of zones.
     pub async fn publications(&mut self) -> Result<Value> {
         let sql = "select jsonb_build_object(
@@ -200,14 +237,16 @@ impl Lane {
                     changes.for_all.push((cause, since..=seconds_in(&row, "until")));
                 }
             }
-            let sql = "select vehicle_id, min(since) as since, max(until) as until from class_change
-                       where partition = $1 and generation > $2 and generation <= $3 group by vehicle_id";
+            let sql = "select vehicle_id, cause, min(c.since) as since, max(c.until) as until
+                       from class_change c join law_change using (generation)
+                       where partition = $1 and generation > $2 and generation <= $3 group by vehicle_id, cause";
             let rows = lane.query(sql, &[&claim.partition, &after, &up_to]).await?;
             let entries = lane.entries(Kind::Vehicles, &rows.iter().map(|row| row.get(0)).collect::<Vec<_>>()).await?;
             for row in &rows {
                 let classes = entries.get::<str>(row.get(0)).map(|entries| class_history(entries)).unwrap_or_default();
                 changes.classes.push((
                     vehicle(row.get(0))?,
+                    named(&Cause::ALL, Cause::name, row.get("cause"))?,
                     seconds_in(row, "since")..=seconds_in(row, "until"),
                     classes,
                 ));

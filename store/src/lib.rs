@@ -1,16 +1,20 @@
 //! All SQL: setting up, claiming a partition, the fenced commit, the queues, and what people read and change.
 
 mod access;
+mod balance;
 mod claim;
 mod commit;
 mod corrections;
 mod drivers;
 mod error;
+mod generation;
 mod journal;
 mod law;
 mod outbox;
+mod partitions;
 mod pool;
 mod proposals;
+mod quarantine;
 mod read;
 mod reassignment;
 mod registry;
@@ -24,6 +28,7 @@ mod violations;
 mod warnings;
 
 pub use access::{Bearer, NewToken};
+pub use balance::{Balance, Checked};
 pub use claim::Claim;
 pub use commit::{Batch, Commit, Counts, DeadLetter, Part};
 pub use corrections::{Correction, Served, Waiting};
@@ -32,6 +37,7 @@ pub use error::Error;
 pub use journal::{Journal, JournalRow};
 pub use law::{LawChanges, Progress};
 pub use outbox::{Failure, Message, Receiver, ReceiverKind, ReceiverSettings};
+pub use partitions::{PartitionState, Queues};
 pub use pool::{Frame, Lane, Store};
 pub use read::{Currency, Reading};
 pub use reassignment::{Moved, Reassigned};

@@ -103,6 +103,8 @@ impl Frame {
         end: "commit",
         timeout: Duration::from_secs(300),
     };
+    /// Counts all that a partition has ever stored.
+    pub(crate) const CENSUS: Self = Self { timeout: Duration::from_secs(6 * 3600), ..Self::SCAN };
     /// One statement with no transaction around it, so that a client that freezes holds no lock.
     pub(crate) const ALONE: Self = Self { begin: "", end: "", timeout: Duration::from_secs(60) };
     /// Changes of rules, zones and the registry take turns, so that generations commit in their order.

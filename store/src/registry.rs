@@ -192,11 +192,7 @@ impl Lane {
             return Ok(());
         }
         let generation = self.generation_once(generation, Cause::ClassChange, actor).await?;
-        let sql = "insert into class_change (partition, vehicle_id, since, until, generation)
-                   select *, $5::int4 from unnest($1::int4[], $2::text[], $3::timestamptz[], $4::timestamptz[])";
-        self.execute(sql, columns!(spans, |(p, id, s)| [p, id, time(*s.start()), time(*s.end())], generation))
-            .await
-            .map(drop)
+        self.queue_vehicles(generation, &spans).await
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Setup {
     pub rules: RuleSet,
     pub generation: i32,
     pub topic: Topic,
+    /// Whether a command is preparing the next generation of the topic.
+    pub is_closing: bool,
 }
 
 impl Setup {
@@ -37,17 +39,23 @@ impl Setup {
             format!("this database reads topic {name}, but kafka.topic is {}", found.name)
         } else if &found.id != id {
             format!(
-                "topic {name} is not the one that this database has read: it was made again, or this is another cluster"
+                "topic {name} is not the one that this database has read: it was made again, or this is another cluster; \
+                 see `wayfold accept-gap`"
             )
         } else if found.partitions != *partitions {
             format!(
-                "topic {name} now has {} partitions instead of {partitions}, which moves vehicles",
+                "topic {name} now has {} partitions instead of {partitions}, which moves vehicles; see `wayfold repartition`",
                 found.partitions
             )
         } else {
             return Ok(());
         };
         Err(Error::Setup(fault))
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        let fault = "`wayfold repartition` or `accept-gap` is under way; if it was interrupted, run it again";
+        if self.is_closing { Err(Error::Setup(fault.into())) } else { Ok(()) }
     }
 
     pub fn check_rules(&self, wanted: &RuleSet) -> Result<()> {
@@ -116,10 +124,9 @@ pub(crate) async fn read(lane: &Lane) -> Result<Setup> {
     {
         return Err(unmigrated());
     }
-    let newest =
-        "select generation, topic, topic_id, partitions from topic_generation order by generation desc limit 1";
+    let newest = "select generation, topic, topic_id, partitions, closing from topic_generation order by generation desc limit 1";
     let row = lane.query(newest, &[]).await?.pop().ok_or_else(unmigrated)?;
     let (rule_generation, rules) = lane.newest_law().await?;
     let topic = Topic { name: row.get(1), id: row.get(2), partitions: row.get(3) };
-    Ok(Setup { rule_generation, rules, generation: row.get(0), topic })
+    Ok(Setup { rule_generation, rules, generation: row.get(0), topic, is_closing: row.get(4) })
 }

@@ -15,7 +15,7 @@ use wayfold_store::{Progress, Store};
 use crate::Settings;
 use crate::output::{Ticker, say};
 
-const POLL: Duration = Duration::from_millis(250);
+pub const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Arguments<C: Task> {
@@ -35,10 +35,7 @@ pub trait Task: clap::Subcommand {
 impl<C: Task> Arguments<C> {
     pub fn run(&self) -> Result<()> {
         let store = Store::new(self.settings.load()?.database.url()?, 1)?;
-        let login = || {
-            User::from_uid(Uid::current()).ok().flatten().map_or(format!("user {}", Uid::current()), |user| user.name)
-        };
-        let actor = format!("{} (command line)", self.by.clone().unwrap_or_else(login));
+        let actor = actor(self.by.as_deref());
         block_on(async {
             store.setup().await?;
             self.task.run(&store, &actor).await
@@ -46,16 +43,29 @@ impl<C: Task> Arguments<C> {
     }
 }
 
-/// Waits until every result follows the newest law. Interrupting it stops only the waiting.
+/// As the audit log names whoever runs a command.
+pub fn actor(by: Option<&str>) -> String {
+    let login =
+        || User::from_uid(Uid::current()).ok().flatten().map_or(format!("user {}", Uid::current()), |user| user.name);
+    format!("{} (command line)", by.map_or_else(login, Into::into))
+}
+
 async fn await_recomputing(store: &Store) -> Result<()> {
+    let failed = recomputed(store).await?;
+    ensure!(failed == 0, "{failed} vehicles could not be recomputed; see correction.fault");
+    say("All results are up to date.")
+}
+
+/// Waits until every result follows the newest law, and gives the number of vehicles that have failed to.
+/// Interrupting it stops only the waiting.
+pub async fn recomputed(store: &Store) -> Result<i64> {
     let mut ticker = Ticker::start();
     loop {
         let asked_at = Instant::now();
         let Progress { partitions_behind, vehicles_waiting, driver_batches_waiting, vehicles_failed } =
             store.lane().await?.progress().await?;
         if partitions_behind + driver_batches_waiting == 0 && vehicles_waiting <= vehicles_failed {
-            ensure!(vehicles_failed == 0, "{vehicles_failed} vehicles could not be recomputed; see correction.fault");
-            return say("All results are up to date.");
+            return Ok(vehicles_failed);
         }
         ticker.tell(format_args!(
             "recomputing: processors have {partitions_behind} partitions to start and {vehicles_waiting} vehicles to go; \

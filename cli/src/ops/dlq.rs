@@ -13,7 +13,7 @@ use wayfold_journey::{DeviceId, TIME_RANGE, Utc, VehicleId};
 use wayfold_proto::v1::{self, DeadLetter};
 use wayfold_protocols::Origin;
 use wayfold_service::Config;
-use wayfold_service::kafka::{Publisher, Scanner};
+use wayfold_service::kafka::{Publisher, Scanned, Scanner};
 
 use super::{Finding, Tool, moment};
 use crate::output::{Ticker, table};
@@ -105,10 +105,10 @@ impl Filter {
         let spans = scanner.spans_since(self.since.unwrap_or(0) * 1000)?;
         let (total, mut read, mut ticker) =
             (spans.values().map(|span| span.end - span.start).sum::<i64>(), 0, Ticker::start());
-        scanner.scan(spans, |partition, offset, bytes| {
+        scanner.scan(spans, |Scanned { partition, offset, value, .. }| {
             read += 1;
             ticker.tell(format_args!("reading: {read} of {total}"));
-            match DeadLetter::decode(bytes).ok().filter(|letter| self.holds_for(letter)) {
+            match DeadLetter::decode(value).ok().filter(|letter| self.holds_for(letter)) {
                 Some(letter) => visit(format!("{partition}:{offset}"), letter),
                 None => Ok(ControlFlow::Continue(())),
             }
@@ -190,8 +190,8 @@ fn list(scanner: &Scanner, filter: &Filter, limit: usize) -> Result<Finding> {
 fn show(scanner: &Scanner, (partition, offset): (i32, i64)) -> Result<Finding> {
     let (id, mut found) = (format!("{partition}:{offset}"), None);
     if scanner.spans()?.get(&partition).is_some_and(|span| span.contains(&offset)) {
-        let keep = |_, _, bytes: &[u8]| {
-            found = Some(DeadLetter::decode(bytes)?);
+        let keep = |record: Scanned<'_>| {
+            found = Some(DeadLetter::decode(record.value)?);
             Ok(ControlFlow::Break(()))
         };
         scanner.scan([(partition, offset..offset + 1)].into(), keep)?;

@@ -1,13 +1,23 @@
 //! Commands for a bad day. Each prints a table or JSON, and its exit status says whether all is well.
 
 pub mod dlq;
+pub mod gap;
+mod generation;
+pub mod quarantine;
+pub mod recompute;
+pub mod reconcile;
+pub mod repartition;
+pub mod replay;
+pub mod status;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 use wayfold_journey::RuleSet;
+use wayfold_service::kafka::Scanner;
 use wayfold_service::{Config, block_on};
+use wayfold_store::{Setup, Store, Topic};
 
 use crate::Settings;
 use crate::output::say;
@@ -42,6 +52,45 @@ impl<T: Tool> Arguments<T> {
         if self.json { say(format_args!("{json:#}")) } else { say(text.trim_end()) }?;
         Ok(if is_well { ExitCode::SUCCESS } else { FINDINGS.into() })
     }
+}
+
+/// Of a command that changes something.
+#[derive(clap::Args)]
+struct Order {
+    /// Only say what would be done
+    #[arg(long, global = true)]
+    dry_run: bool,
+    /// Who does this, for the audit log [default: the user's login name]
+    #[arg(long, value_name = "NAME", global = true)]
+    by: Option<String>,
+}
+
+impl Order {
+    fn actor(&self) -> String {
+        crate::admin::actor(self.by.as_deref())
+    }
+
+    fn verb(&self) -> &'static str {
+        if self.dry_run { "would be" } else { "were" }
+    }
+}
+
+async fn open(config: &Config, connections: usize) -> Result<(Store, Setup)> {
+    let store = Store::new(config.database.url()?, connections)?;
+    let setup = store.setup().await?;
+    Ok((store, setup))
+}
+
+fn found_topic(scanner: &Scanner, config: &Config) -> Result<Topic> {
+    let found = scanner.describe()?;
+    Ok(Topic { name: config.kafka.topic.clone(), id: found.id, partitions: found.partitions })
+}
+
+/// The topic of events, provided that it is the one that the database has read.
+fn events_topic(config: &Config, setup: &Setup) -> Result<Scanner> {
+    let scanner = Scanner::new(&config.kafka, &config.kafka.topic)?;
+    setup.check_topic(&found_topic(&scanner, config)?)?;
+    Ok(scanner)
 }
 
 /// A time with its offset, a date, which means its start in Vietnam, or a length such as 2h, which means so long ago.

@@ -7,9 +7,9 @@ use crate::process::{Process, eventually};
 use crate::world::{EVENTS, World};
 
 /// So few rows a second that most events are only in the journal when a fault strikes.
-const BEHIND: [(&str, &str); 1] = [("PROCESSOR__STATE_ROWS_PER_S", "20")];
+pub const BEHIND: [(&str, &str); 1] = [("PROCESSOR__STATE_ROWS_PER_S", "20")];
 
-async fn under_load(settings: &[(&str, &str)]) -> (World, Process, Load) {
+pub async fn under_load(settings: &[(&str, &str)]) -> (World, Process, Load) {
     let world = World::start(&[]).await;
     let (processor, load) = (world.run("processor", settings), Load::start(&world.http));
     processor.readiness_becomes(200, "ok").await;
@@ -17,7 +17,7 @@ async fn under_load(settings: &[(&str, &str)]) -> (World, Process, Load) {
     (world, processor, load)
 }
 
-async fn commits_go_on(world: &World, load: &Load) {
+pub async fn commits_go_on(world: &World, load: &Load) {
     load.runs(60).await;
     let sent = world.records_in(EVENTS);
     world.sql_becomes(&format!("select sum(next_offset) >= {sent} from partitions"), "t").await;

@@ -148,6 +148,14 @@ impl World {
                       group by corrected, repeated";
         assert_eq!(self.sql(counts).await, format!("{distinct}|{received}|{received}"));
         assert_eq!(self.sql("select count(*) from dead_letter").await, "0");
+        assert_eq!(self.reconciles().await["folds"]["events"], distinct);
+    }
+
+    pub async fn reconciles(&self) -> Value {
+        self.corrected().await;
+        let (status, found) = self.tool("reconcile");
+        assert_eq!((status, &found["folds"]["recomputing"]), (0, &json!([])), "{found}");
+        found
     }
 
     async fn views_equal(&self, id: &VehicleId, expected: &Value) {

@@ -14,6 +14,7 @@ mod gateway;
 mod law;
 mod migrate;
 mod notices;
+mod ops;
 mod process;
 mod records;
 mod verdicts;

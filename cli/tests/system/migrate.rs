@@ -85,9 +85,8 @@ async fn a_log_that_lost_its_end_is_not_trusted_when_it_has_grown_again() {
     processor.readiness_becomes(503, "has lost records").await;
     assert_eq!(world.sql("select sum(next_offset) from partitions").await, "10");
 
-    assert!(processor.end(Signal::SIGTERM).await.success());
-    world.sql("update partition_owner set last_record = null").await;
-    world.rewind();
-    let _processor = world.run("processor", &[]);
+    assert!(world.tool("status").1["problems"].to_string().contains("lost the end of its log"));
+    assert_eq!(world.tool("accept-gap --reason disk").1["gaps"][0]["gap"], "end_lost");
     world.holds(&minutes(0..20)).await;
+    world.reconciles().await;
 }

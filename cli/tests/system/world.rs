@@ -134,7 +134,8 @@ impl Servers {
                 consumer.fetch_watermarks(topic, partition, ASK).inspect_err(|_| std::thread::sleep(ASK / 300)).ok()
             })
         };
-        (0..PARTITIONS).map(|partition| end(partition).unwrap().1).sum()
+        let partitions = (0..100).find_map(|_| wayfold_service::kafka::describe(consumer.client(), topic).ok());
+        (0..partitions.unwrap().partitions).map(|partition| end(partition).unwrap().1).sum()
     }
 
     /// The sum of the processors' committed offsets.

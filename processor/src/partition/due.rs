@@ -109,6 +109,10 @@ impl Partition {
         self.unpaid_records = if is_all_written { 0 } else { unpaid.max(-(self.vehicles.len() as i64)) };
     }
 
+    pub(super) fn choose_oldest(&mut self) {
+        self.make_oldest_due_while(|_, chosen| chosen < MAX_UNFORCED_ROWS);
+    }
+
     pub(super) fn choose_due(&mut self, records: i64, now_ms: i64, budget: &Mutex<Allowance>) {
         self.keep_pace(records);
         let lowest_flushed = self.cursor - MAX_UNFLUSHED_PER_VEHICLE * self.vehicles.len() as i64;

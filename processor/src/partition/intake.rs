@@ -53,7 +53,8 @@ impl Partition {
             intake.fold(same);
         }
 
-        let Intake { mut plan, counts, .. } = intake;
+        let Intake { mut plan, counts, uncounted, .. } = intake;
+        plan.commit.regained = uncounted.merged.into();
         if let Some(last) = records.iter().next_back().filter(|last| last.offset >= first_offset) {
             self.cursor = last.offset + 1;
             // A producer can set any timestamp, and PostgreSQL does not take them all.
@@ -88,6 +89,7 @@ impl Intake<'_> {
         let packed_before = self.partition.vehicles[*place as usize].state.ledger.packed().len();
         let (mut appended, mut late, mut too_late) = (0, Vec::new(), Vec::new());
         let mut holds_misplaced = None;
+        let is_quarantined = self.partition.quarantined.contains(&arrivals[0].id);
         for &arrival in arrivals {
             let Arrival { id, event, record, is_moved, .. } = arrival;
             let ledger = &self.partition.vehicles[*place as usize].state.ledger;
@@ -100,6 +102,7 @@ impl Intake<'_> {
             let placement = match ledger.place(event) {
                 // A refold gives the changes their right cause, but needs the vehicle to have a row.
                 _ if *is_moved && ledger.newest_ts().is_some() => Placement::TooLate,
+                _ if is_quarantined => Placement::TooLate,
                 Placement::Repeat | Placement::Late if is_unsafe() => Placement::TooLate,
                 placement => placement,
             };

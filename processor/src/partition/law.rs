@@ -19,12 +19,12 @@ impl Partition {
         for (cause, span) in changes.for_all {
             corrections.extend(self.vehicles.iter().filter_map(|vehicle| recompute(vehicle, cause, span.clone())));
         }
-        for (id, span, classes) in changes.classes {
+        for (id, cause, span, classes) in changes.classes {
             let law = rules.law_of(&classes);
             match self.vehicles.place_of(&id).map(|place| &mut self.vehicles[place as usize]) {
                 Some(vehicle) => {
                     vehicle.law = law;
-                    corrections.extend(recompute(vehicle, Cause::ClassChange, span));
+                    corrections.extend(recompute(vehicle, cause, span));
                 }
                 None => drop(self.expected.insert(id, law)),
             }

@@ -103,6 +103,8 @@ pub struct Partition {
     /// Of registered vehicles that have yet to send.
     expected: HashMap<VehicleId, Law>,
     reassignments: Reassignments,
+    /// Their events are queued, and not folded.
+    pub quarantined: Vec<VehicleId>,
     number: i32,
     cursor: i64,
     /// In the order of their slots.
@@ -121,18 +123,30 @@ impl Partition {
     pub fn plan(&mut self, records: &Records, now_ms: i64, budget: &Mutex<Allowance>) -> Plan {
         let mut plan = self.take_in(records, now_ms);
         self.choose_due(plan.commit.batch.map_or(0, |batch| batch.next_offset - batch.first_offset), now_ms, budget);
+        self.write_due(&mut plan.commit);
+        plan
+    }
+
+    /// Writes the rows that have waited longest, as many as fit a transaction.
+    pub fn flush(&mut self) -> Commit {
+        let mut commit = Commit::default();
+        self.choose_oldest();
+        self.write_due(&mut commit);
+        commit
+    }
+
+    fn write_due(&mut self, commit: &mut Commit) {
         let mut due = std::mem::take(&mut self.due);
         due.sort_unstable();
         // A refold may have written a vehicle that recovery had listed, and this batch listed it again.
         due.dedup();
-        plan.commit.vehicles.reserve(due.len());
+        commit.vehicles.reserve(due.len());
         for (turn, &place) in due.iter().enumerate() {
             due.get(turn + PREFETCH_DISTANCE).inspect(|&&ahead| self.vehicles.prefetch(ahead));
             due.get(turn + PREFETCH_DISTANCE / 2).inspect(|&&ahead| self.vehicles.prefetch_pack(ahead));
-            plan.commit.vehicles.push(self.write(place));
+            commit.vehicles.push(self.write(place));
         }
-        plan.commit.flushed_offset = self.oldest_unwritten().map_or(self.cursor, |oldest| oldest.from);
-        plan
+        commit.flushed_offset = self.oldest_unwritten().map_or(self.cursor, |oldest| oldest.from);
     }
 
     pub fn has_unwritten_rows(&self) -> bool {

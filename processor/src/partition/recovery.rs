@@ -27,6 +27,7 @@ impl Recovery {
             rules: rules.clone(),
             expected: classes.into_iter().map(|(id, history)| (id, rules.law_of(&history))).collect(),
             reassignments: Default::default(),
+            quarantined: Vec::new(),
             number,
             cursor,
             vehicles: Vehicles::default(),

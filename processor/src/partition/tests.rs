@@ -21,7 +21,10 @@ struct Rig {
 fn policy() -> Policy {
     let config = Config::default();
     let topic = wayfold_store::Topic { name: "t".into(), id: "i".into(), partitions: 1 };
-    Policy::new(&config, &Setup { rule_generation: 1, rules: RuleSet::built_in("vn").unwrap(), generation: 1, topic })
+    Policy::new(
+        &config,
+        &Setup { rule_generation: 1, rules: RuleSet::built_in("vn").unwrap(), generation: 1, topic, is_closing: false },
+    )
 }
 
 /// A vehicle that has driven at 60 km/h for so many seconds.

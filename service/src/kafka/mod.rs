@@ -14,9 +14,9 @@ pub use describe::{TopicInfo, describe};
 pub use follow::{Followed, follow};
 pub use publisher::{PublishError, Publisher, Shipment};
 use rdkafka::ClientConfig;
-pub use scan::{Scanner, Spans};
+pub use scan::{Scanned, Scanner, Spans};
 pub use tail::Tail;
-pub use topics::{Topics, ensure_topics};
+pub use topics::{Topics, ensure_topics, grow_events_topic};
 
 use crate::config::Kafka;
 
@@ -29,6 +29,8 @@ pub fn client_config(config: &Kafka) -> anyhow::Result<ClientConfig> {
         .set("bootstrap.servers", config.brokers()?)
         .set("client.id", "wayfold")
         .set("allow.auto.create.topics", "false")
+        // How soon producers and the group follow a topic that has grown.
+        .set("topic.metadata.refresh.interval.ms", "5000")
         .set("socket.keepalive.enable", "true")
         .set("reconnect.backoff.max.ms", "1000");
     Ok(client)

@@ -10,11 +10,19 @@ use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::follow::Quiet;
-use super::{ASK_TIMEOUT, describe, ungrouped};
+use super::{ASK_TIMEOUT, TopicInfo, describe, ungrouped};
 use crate::config::Kafka;
 
 /// By partition.
 pub type Spans = BTreeMap<i32, Range<i64>>;
+
+pub struct Scanned<'a> {
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: i64,
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}
 
 /// All of its calls block.
 pub struct Scanner {
@@ -28,9 +36,13 @@ impl Scanner {
         Ok(Self { consumer, topic: topic.into() })
     }
 
+    pub fn describe(&self) -> Result<TopicInfo> {
+        describe(self.consumer.client(), &self.topic)
+    }
+
     /// The offsets that Kafka has now.
     pub fn spans(&self) -> Result<Spans> {
-        let partitions = describe(self.consumer.client(), &self.topic)?.partitions;
+        let partitions = self.describe()?.partitions;
         let (first, end) = (self.offsets(partitions, Offset::Beginning)?, self.offsets(partitions, Offset::End)?);
         Ok((0..)
             .zip(first.into_iter().zip(end))
@@ -58,12 +70,8 @@ impl Scanner {
         (0..partitions).map(offset).collect()
     }
 
-    /// Shows `visit` each record's partition, offset and value, in order within a partition, until it has had enough.
-    pub fn scan(
-        &self,
-        mut spans: Spans,
-        mut visit: impl FnMut(i32, i64, &[u8]) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
+    /// Shows `visit` each record, in order within a partition, until it has had enough.
+    pub fn scan(&self, mut spans: Spans, mut visit: impl FnMut(Scanned<'_>) -> Result<ControlFlow<()>>) -> Result<()> {
         spans.retain(|_, span| !span.is_empty());
         let mut list = TopicPartitionList::new();
         spans.iter().try_for_each(|(&number, span)| {
@@ -76,7 +84,9 @@ impl Scanner {
                 Some(Ok(record)) => {
                     let (partition, offset) = (record.partition(), record.offset());
                     let Some(end) = spans.get(&partition).map(|span| span.end) else { continue };
-                    if offset < end && visit(partition, offset, record.payload().unwrap_or_default())?.is_break() {
+                    let (key, value) = (record.key().unwrap_or_default(), record.payload().unwrap_or_default());
+                    let timestamp_ms = record.timestamp().to_millis().unwrap_or(0);
+                    if offset < end && visit(Scanned { partition, offset, timestamp_ms, key, value })?.is_break() {
                         break;
                     }
                     spans.retain(|&number, _| number != partition || offset + 1 < end);

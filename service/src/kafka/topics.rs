@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::task::block_in_place;
@@ -52,8 +52,9 @@ pub async fn ensure_topics(config: &Config) -> Result<Topics> {
         ..events
     };
     let info = ensure_topic(&admin, &events).await?;
+    // More are the work of `repartition`, or else the database refuses them.
     ensure!(
-        info.partitions == events.partitions,
+        info.partitions >= events.partitions,
         "topic {} has {} partitions, but kafka.partitions is {}",
         events.name,
         info.partitions,
@@ -71,9 +72,23 @@ pub async fn ensure_topics(config: &Config) -> Result<Topics> {
     Ok(Topics { events: info, access, reports })
 }
 
+/// With `dry_run`, Kafka only says whether it would.
+pub async fn grow_events_topic(config: &Config, partitions: i32, dry_run: bool) -> Result<()> {
+    let admin: Admin = client_config(&config.kafka)?.create()?;
+    let order = NewPartitions::new(&config.kafka.topic, partitions as usize);
+    match admin.create_partitions([&order], &patient().validate_only(dry_run)).await?.pop() {
+        Some(Err((name, code))) => bail!("cannot add partitions to topic {name}: {code}"),
+        _ => Ok(()),
+    }
+}
+
+fn patient() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(ASK_TIMEOUT)).operation_timeout(Some(ASK_TIMEOUT))
+}
+
 async fn ensure_topic(admin: &Admin, wanted: &Wanted<'_>) -> Result<TopicInfo> {
     let name = wanted.name;
-    let options = AdminOptions::new().request_timeout(Some(ASK_TIMEOUT)).operation_timeout(Some(ASK_TIMEOUT));
+    let options = patient();
     let metadata = || block_in_place(|| admin.inner().fetch_metadata(Some(name), ASK_TIMEOUT));
     // Asks first, so that topics made by a platform team need no right to create them.
     let found = metadata().context("cannot reach Kafka; check kafka.brokers")?;
