@@ -20,6 +20,7 @@ use wayfold_service::telemetry::Telemetry;
 use wayfold_service::{Config, Health, block_on, shutdown_on_signal};
 
 use crate::demo;
+use crate::ops::retention::run_unattended;
 use crate::roles::migrate;
 
 const PARTITIONS: NonZeroU16 = NonZeroU16::new(8).unwrap();
@@ -130,7 +131,9 @@ async fn serve_all(
         wayfold_processor::run(&config, &health, shutdown.clone()).await
     };
     let attend = async {
-        let work = async { tokio::try_join!(watch(stack), announce(arguments, stack, &addresses, &health)) };
+        let work = async {
+            tokio::try_join!(watch(stack), announce(arguments, stack, &addresses, &health), run_unattended(&config))
+        };
         shutdown.run_until_cancelled(work).await.transpose().map(drop)
     };
     let (gateway, api, processor, worker, attended) = tokio::join!(

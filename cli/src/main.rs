@@ -61,6 +61,10 @@ enum Command {
     Token(admin::Arguments<admin::tokens::Token>),
     /// List, show and count dead letters, and send them again
     Dlq(ops::Arguments<ops::dlq::Dlq>),
+    /// Drop the days that have expired, but for vehicles under a legal hold
+    Retention(ops::Arguments<ops::retention::Retention>),
+    /// Place, list and release legal holds
+    Hold(ops::Arguments<ops::hold::Hold>),
 }
 
 #[derive(Args)]
@@ -91,6 +95,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Registry(arguments) => arguments.run(),
         Command::Token(arguments) => arguments.run(),
         Command::Dlq(arguments) => return arguments.run(),
+        Command::Retention(arguments) => return arguments.run(),
+        Command::Hold(arguments) => return arguments.run(),
     };
     done.map(|()| ExitCode::SUCCESS)
 }

@@ -49,5 +49,6 @@ pub async fn migrate(config: &Config) -> Result<Setup> {
     let setup = store.migrate(&topic, rules.as_ref()).await?;
     store.lane().await?.fill_access_topic(&access.id).await?;
     store.lane().await?.bind_report_topic(&reports.id).await?;
+    store.lane().await?.promise_retention(config.retention).await?;
     Ok(setup)
 }

@@ -10,6 +10,7 @@ mod change;
 mod duty;
 mod event;
 mod excerpt;
+mod expiry;
 mod fold;
 mod geo;
 mod id;

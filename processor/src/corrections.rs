@@ -13,8 +13,8 @@ use wayfold_proto::v1;
 use wayfold_service::metrics::{self, METRICS};
 use wayfold_store::{Claim, Commit, Correction, Error, Frame, Lane, Moved, Waiting};
 
-use crate::Shared;
 use crate::partition::{Partition, Rewritten};
+use crate::{Shared, expiry, worker};
 
 /// These bound one step, and with it how long a live batch of its partition can be kept waiting.
 const MAX_VEHICLES: i64 = 128;
@@ -122,10 +122,16 @@ impl Corrections {
         let max_vehicles = if self.singly > 0 { 1 } else { MAX_VEHICLES };
         self.singly = self.singly.saturating_sub(1);
         let (held, memory) = (&*claim, &*partition);
+        let mut expiring = None;
         let read = lane
             .transaction(Frame::READ, async |lane| {
                 let waiting = lane.waiting(held, max_vehicles, MAX_LATE_EVENTS).await?;
                 if waiting.is_empty() {
+                    return Ok(Default::default());
+                }
+                let edge = lane.kept_from().await?;
+                if waiting.iter().any(|vehicle| expiry::reaches_before(edge, vehicle)) {
+                    expiring = Some(expiry::cut_at(edge, &waiting, held));
                     return Ok(Default::default());
                 }
                 let wanted: Vec<_> = waiting.iter().map(|w| (&w.id, w.requests[0].from, reach(&w.requests))).collect();
@@ -150,6 +156,10 @@ impl Corrections {
             }
             read => read?,
         };
+        if let Some(commit) = expiring {
+            worker::publish(shared, claim, &commit.dead_letters, &[]).await?;
+            return Ok(lane.commit(claim, &commit).await?);
+        }
         if waiting.is_empty() {
             self.waiting = 0;
             return Ok(());

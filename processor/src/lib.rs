@@ -7,6 +7,7 @@
 
 mod convoy;
 mod corrections;
+mod expiry;
 mod feed;
 mod isolate;
 mod offsets;

@@ -181,7 +181,7 @@ impl<'a> Owner<'a> {
         if !commit.is_empty() || renews {
             // The others must not wait for Kafka.
             let place = place.filter(|_| commit.dead_letters.is_empty() && forwards.is_empty());
-            self.publish(&commit.dead_letters, &forwards).await?;
+            publish(self.shared, &self.claim, &commit.dead_letters, &forwards).await?;
             commit = self.commit(place, commit).await?;
             self.last_commit = Some(Instant::now());
             self.corrections.note_queued(commit.corrections.len());
@@ -211,38 +211,29 @@ impl<'a> Owner<'a> {
             Err(Error::Refused(reason)) => {
                 tracing::warn!(partition = self.claim.partition, %reason, "looking for the events that PostgreSQL refuses");
                 let letters = isolate(lane, &self.claim, &mut self.partition, commit).await?;
-                self.publish(&letters, &[]).await?;
+                publish(self.shared, &self.claim, &letters, &[]).await?;
                 commit.dead_letters.extend(letters);
                 Ok(lane.commit(&mut self.claim, commit).await?)
             }
             committed => Ok(committed?),
         }
     }
+}
 
-    /// Comes before the commit that moves the cursor past these records, so a crash repeats them and loses none.
-    async fn publish(&self, letters: &[DeadLetter], forwards: &[Forward]) -> Result<()> {
-        let mut shipment = self.shared.publisher.shipment();
-        for DeadLetter { offset, received_at_ms, reason, payload } in letters {
-            let letter = v1::DeadLetter::new("processor", reason.clone(), PROTOBUF, payload, *received_at_ms);
-            shipment.add_dead_letter(&v1::DeadLetter {
-                partition: Some(self.claim.partition),
-                offset: *offset,
-                ..letter
-            });
-        }
-        for forward in forwards {
-            shipment.add_event(&forward.record, Some(forward.partition));
-        }
-        if let Some(first) = letters.first() {
-            tracing::warn!(
-                partition = self.claim.partition,
-                count = letters.len(),
-                first = first.reason,
-                "dead letters"
-            );
-        }
-        Ok(shipment.send().await?)
+/// Comes before the commit that moves the cursor past these records, so a crash repeats them and loses none.
+pub async fn publish(shared: &Shared, claim: &Claim, letters: &[DeadLetter], forwards: &[Forward]) -> Result<()> {
+    let mut shipment = shared.publisher.shipment();
+    for DeadLetter { offset, received_at_ms, reason, payload } in letters {
+        let letter = v1::DeadLetter::new("processor", reason.clone(), PROTOBUF, payload, *received_at_ms);
+        shipment.add_dead_letter(&v1::DeadLetter { partition: Some(claim.partition), offset: *offset, ..letter });
     }
+    for forward in forwards {
+        shipment.add_event(&forward.record, Some(forward.partition));
+    }
+    if let Some(first) = letters.first() {
+        tracing::warn!(partition = claim.partition, count = letters.len(), first = first.reason, "dead letters");
+    }
+    Ok(shipment.send().await?)
 }
 
 fn count(commit: &Commit, replayed: usize) {

@@ -98,10 +98,12 @@ impl Lane {
         };
         // Events in their order close only new results, unless a refold of their vehicle is still to come.
         let revises = histories.iter().any(|(_, history)| history.revises);
-        match write(revises).await {
+        let written = match write(revises).await {
             Err(Error::Exists(_)) if !revises => write(true).await,
             written => written,
-        }
+        };
+        // Retention may have dropped a day that this process has seen, and the next try must make it again.
+        written.inspect_err(|_| self.shared.partitioned_days.lock().clear())
     }
 
     /// Tries these rows and rolls back. Gives PostgreSQL's reason if it refuses a value in them.

@@ -56,7 +56,7 @@ impl Store {
             PoolError::Backend(error) => error.into(),
             error => Error::Unavailable(error.to_string()),
         })?;
-        Ok(Lane { client: Some(client), mid_transaction: false, shared: self.shared.clone() })
+        Ok(Lane { client: Some(client), mid_transaction: false, closes: false, shared: self.shared.clone() })
     }
 }
 
@@ -64,6 +64,7 @@ impl Store {
 pub struct Lane {
     client: Option<Object>,
     mid_transaction: bool,
+    closes: bool,
     pub(crate) shared: Arc<Shared>,
 }
 
@@ -124,7 +125,7 @@ impl Lane {
 
     /// Leaves nothing of this session, such as its locks, to the next user.
     pub(crate) fn close_when_dropped(&mut self) {
-        self.mid_transaction = true;
+        self.closes = true;
     }
 
     async fn statement(&self, sql: &str) -> Result<Statement> {
@@ -177,7 +178,7 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        if self.mid_transaction {
+        if self.mid_transaction || self.closes {
             drop(self.client.take().map(Object::take));
         }
     }

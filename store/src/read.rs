@@ -104,7 +104,11 @@ impl Lane {
         while from <= until && Some(from) <= ledger.sealed_until() {
             let limits = (TRACK_ROWS_PER_READ, TRACK_ROWS_PER_READ);
             let rows = self.tracks(&[(id, from, until)], law.zone(), limits).await?.remove(0);
-            from = rows.last().ok_or(FormatError::Damaged("track"))?.last_ts + 1;
+            from = match (rows.last(), ledger.sealed_until()) {
+                (Some(last), _) => last.last_ts + 1,
+                (None, Some(sealed_until)) if sealed_until < self.kept_from().await? => sealed_until + 1,
+                (None, _) => return Err(FormatError::Damaged("track").into()),
+            };
             for row in rows {
                 if row.first_ts > until && start.is_some() {
                     return Ok(start.map(|start| Excerpt { start, events }));

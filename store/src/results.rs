@@ -223,16 +223,16 @@ impl Lane {
         self.write_violations(rules, rule_generation, verdicts).await
     }
 
-    /// From a table that is partitioned by `column`.
-    pub(crate) async fn delete_by_time(&self, table: &str, column: &str, gone: &[(&str, i64)]) -> Result<()> {
+    /// From a table that is partitioned by `column`. Gives the number of rows that were there.
+    pub(crate) async fn delete_by_time(&self, table: &str, column: &str, gone: &[(&str, i64)]) -> Result<u64> {
         if !gone.is_empty() {
             let sql = format!(
                 r#"delete from {table} t using unnest($1::text[], $2::timestamptz[]) gone (vehicle_id, at)
                    where t.vehicle_id = gone.vehicle_id collate "C" and t.{column} = gone.at and t.{column} between $3 and $4"#
             );
             let times = || gone.iter().map(|&(_, ts)| time(ts));
-            self.execute(&sql, columns!(gone, |&(id, ts)| [id, time(ts)], times().min(), times().max())).await?;
+            return self.execute(&sql, columns!(gone, |&(id, ts)| [id, time(ts)], times().min(), times().max())).await;
         }
-        Ok(())
+        Ok(0)
     }
 }

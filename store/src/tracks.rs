@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 use wayfold_journey::{History, Slice, Track, VehicleId, Zone};
 
 use crate::values::{place_in, seconds_in, time};
-use crate::{Lane, Result, columns};
+use crate::{Error, Lane, Result, columns};
 
 /// Most refolds meet the stored state within this many rows after their slice of the day has closed.
 const ROWS_PAST_THE_HORIZON: i64 = 3;
@@ -64,7 +64,11 @@ impl Lane {
 
     pub(crate) async fn write_tracks(&self, rule_generation: i32, histories: &[(&VehicleId, &History)]) -> Result<()> {
         let replaced = histories.iter().flat_map(|(id, h)| h.replaced_tracks.iter().map(|&ts| (id.as_str(), ts)));
-        self.delete_by_time("track", "first_at", &replaced.collect::<Vec<_>>()).await?;
+        let replaced: Vec<_> = replaced.collect();
+        // Their events would come back, and expire a second time.
+        if self.delete_by_time("track", "first_at", &replaced).await? < replaced.len() as u64 {
+            return Err(Error::Fenced("track rows have expired in the middle of a refold"));
+        }
         let tracks: Vec<_> =
             histories.iter().flat_map(|&(id, h)| h.tracks.iter().map(move |track| (id, track))).collect();
         if !tracks.is_empty() {

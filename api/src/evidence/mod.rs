@@ -30,6 +30,8 @@ pub struct Evidence {
     /// Whether these events, rules, zones and classes alone give this verdict.
     reproduced: bool,
     recomputing: bool,
+    /// Whether retention has dropped the events with which it began.
+    expired: bool,
     arithmetic: Value,
     rules: Value,
     zones: FeatureCollection,
@@ -75,7 +77,10 @@ async fn gather(lane: &Lane, id: i64, rules: &RuleSet, caller: &Caller) -> Resul
         }
         let Some(exhibits) = Exhibit::read_all(lane, &readings, span, MAX_EVENTS).await? else { break };
         let recomputing = readings.iter().any(|(reading, _)| reading.currency.recomputing);
-        let found = block_in_place(|| Evidence::of(&case, json.clone(), &exhibits, rules, split.as_ref(), recomputing));
+        let mut found =
+            block_in_place(|| Evidence::of(&case, json.clone(), &exhibits, rules, split.as_ref(), recomputing));
+        let has_its_start = exhibits.iter().filter_map(|e| e.events.first()).any(|first| first.ts <= recorded.start);
+        found.expired = !has_its_start && recorded.start < lane.kept_from().await?;
         let is_final = found.reproduced || split.is_some_and(|split| split.elsewhere_s > 0);
         if found.reproduced || best.is_none() {
             best = Some((found, vehicles));
@@ -141,6 +146,7 @@ impl Evidence {
             violation,
             reproduced: found.is_some() != *withdrawn,
             recomputing,
+            expired: false,
             arithmetic: if *withdrawn { Value::Null } else { arithmetic::of(judged, &legs, split, rules) },
             rules: json!({"name": rules.name(), "versions": versions.collect::<Vec<_>>(), "definition": rules.definition()}),
             zones: FeatureCollection { features },

@@ -35,15 +35,19 @@ pub trait Task: clap::Subcommand {
 impl<C: Task> Arguments<C> {
     pub fn run(&self) -> Result<()> {
         let store = Store::new(self.settings.load()?.database.url()?, 1)?;
-        let login = || {
-            User::from_uid(Uid::current()).ok().flatten().map_or(format!("user {}", Uid::current()), |user| user.name)
-        };
-        let actor = format!("{} (command line)", self.by.clone().unwrap_or_else(login));
+        let actor = actor(self.by.as_deref());
         block_on(async {
             store.setup().await?;
             self.task.run(&store, &actor).await
         })
     }
+}
+
+/// As the audit log names whoever runs a command.
+pub fn actor(by: Option<&str>) -> String {
+    let login =
+        || User::from_uid(Uid::current()).ok().flatten().map_or(format!("user {}", Uid::current()), |user| user.name);
+    format!("{} (command line)", by.map_or_else(login, Into::into))
 }
 
 /// Waits until every result follows the newest law. Interrupting it stops only the waiting.

@@ -1,6 +1,8 @@
 //! Commands for a bad day. Each prints a table or JSON, and its exit status says whether all is well.
 
 pub mod dlq;
+pub mod hold;
+pub mod retention;
 
 use std::process::ExitCode;
 

@@ -16,5 +16,6 @@ mod migrate;
 mod notices;
 mod process;
 mod records;
+mod retention;
 mod verdicts;
 mod world;

@@ -75,7 +75,7 @@ impl<'a> Job<'a> {
     }
 
     /// `None` if something that it touches runs out of the window, which must then be widened.
-    pub fn changes(&self, duty: &Duty<'_>, recorded: Vec<Recorded>, rules: &RuleSet) -> Option<Vec<Change>> {
+    pub fn changes(&self, duty: &Duty<'_>, recorded: Vec<Recorded>, rules: &RuleSet, edge: i64) -> Option<Vec<Change>> {
         let inner = self.window().start() + rules.longest_rest_s()..self.window().end() - rules.longest_rest_s();
         let is_seen = |ts| inner.contains(&ts) || self.margin_s >= WIDEST_MARGIN_S;
         let mut chains = duty.chains.iter().map(|chain| &chain.span).filter(|span| touches(span, &self.touched));
@@ -102,7 +102,11 @@ impl<'a> Job<'a> {
                 .filter(|end| (0..LONG_CONFLICT_STEP_S).contains(&(conflict.end - end)))
                 .unwrap_or(conflict.end);
         }
-        let [before, after] = [standing, found].map(|all| all.into_iter().map(Outcome::Violation).collect::<Vec<_>>());
+        // What is left of a verdict's stints says nothing against it, so it stays as it is on both sides.
+        let frozen: Vec<_> = standing.iter().chain(&found).filter(|v| v.may_rest_on_expired(edge, rules)).collect();
+        let is_free = |violation: &&Violation| !frozen.iter().any(|other| other.overlaps(violation));
+        let [before, after] = [&standing, &found]
+            .map(|all| all.iter().filter(is_free).cloned().map(Outcome::Violation).collect::<Vec<_>>());
         Some(difference(&before, &after))
     }
 

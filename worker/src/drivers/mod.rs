@@ -79,12 +79,12 @@ async fn judge<'a>(
     let wanted: Vec<_> = jobs.iter().map(|job| (job.driver, job.state.vehicles.as_slice(), job.window())).collect();
     let drives = lane.drives(&wanted).await?;
     let spans: Vec<_> = jobs.iter().map(|job| (Subject::Driver(job.driver), job.terms.clone())).collect();
-    let recorded = lane.recorded(&spans).await?;
+    let (recorded, edge) = (lane.recorded(&spans).await?, lane.kept_from().await?);
 
     let (mut done, mut widened, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for ((mut job, drives), recorded) in jobs.into_iter().zip(&drives).zip(recorded) {
         let duty = Duty::of(job.driver, drives, rules);
-        let Some(changes) = job.changes(&duty, recorded, rules) else {
+        let Some(changes) = job.changes(&duty, recorded, rules, edge) else {
             widened.push(job.widened());
             continue;
         };
