@@ -8,6 +8,7 @@ mod dev;
 mod files;
 mod ops;
 mod output;
+mod rejudge;
 mod roles;
 
 use std::path::PathBuf;
@@ -65,6 +66,8 @@ enum Command {
     Retention(ops::Arguments<ops::retention::Retention>),
     /// Place, list and release legal holds
     Hold(ops::Arguments<ops::hold::Hold>),
+    /// Compare trips and violations with another deployment's, another rule set's or another system's
+    Diff(ops::Arguments<ops::diff::Diff>),
 }
 
 #[derive(Args)]
@@ -97,6 +100,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Dlq(arguments) => return arguments.run(),
         Command::Retention(arguments) => return arguments.run(),
         Command::Hold(arguments) => return arguments.run(),
+        Command::Diff(arguments) => return arguments.run(),
     };
     done.map(|()| ExitCode::SUCCESS)
 }

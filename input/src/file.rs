@@ -40,12 +40,7 @@ enum Form<'a> {
 
 impl<'a> EventFile<'a> {
     pub fn open(file: impl Read + 'a) -> Result<Self, FileError> {
-        let mut window = Window::new(file);
-        while !window.ended && !table::shows_header(window.text()?) {
-            window.grow()?;
-        }
-        let marks = window.text().map(|text| text.len() - text.trim_start_matches('\u{feff}').len())?;
-        window.pass(marks);
+        let window = Window::showing_header(file)?;
         let is_json = window.text()?.trim_start().starts_with(['[', '{']);
         Ok(Self(if is_json { Form::Json(window.into_rest()?) } else { Form::Csv(window) }))
     }

@@ -6,6 +6,7 @@ mod fields;
 mod file;
 mod json;
 pub mod registry;
+pub mod results;
 mod table;
 mod text;
 mod values;

@@ -5,7 +5,7 @@ use std::io::Read;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr_iter, memrchr2};
 
-use crate::FileError;
+use crate::{FileError, table};
 
 const BLOCK_BYTES: usize = 2 << 20;
 
@@ -26,6 +26,17 @@ impl<'a> Window<'a> {
     pub fn new(file: impl Read + 'a) -> Self {
         let file = Box::new(DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(file));
         Self { file, bytes: Vec::new(), ended: false, passed: LineEnds::default() }
+    }
+
+    /// With all the lines among which a table's header may be.
+    pub fn showing_header(file: impl Read + 'a) -> Result<Self, FileError> {
+        let mut window = Self::new(file);
+        while !window.ended && !table::shows_header(window.text()?) {
+            window.grow()?;
+        }
+        let marks = window.text().map(|text| text.len() - text.trim_start_matches('\u{feff}').len())?;
+        window.pass(marks);
+        Ok(window)
     }
 
     /// At least doubles, so that a row of any length is scanned only a few times.

@@ -3,6 +3,7 @@
 mod access;
 mod claim;
 mod commit;
+mod comparing;
 mod corrections;
 mod drivers;
 mod error;
@@ -29,6 +30,7 @@ mod warnings;
 pub use access::{Bearer, NewToken};
 pub use claim::Claim;
 pub use commit::{Batch, Commit, Counts, DeadLetter, Part};
+pub use comparing::Page;
 pub use corrections::{Correction, Served, Waiting};
 pub use drivers::{DriverState, QueuedTouch};
 pub use error::Error;

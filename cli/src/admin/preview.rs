@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use wayfold_journey::{DAY_S, Drive, Driver, Duty, Outcome, RuleSet, TIME_RANGE, Utc, VehicleId, Violation};
+use wayfold_journey::{Drive, Driver, Duty, Outcome, RuleSet, TIME_RANGE, Utc, VehicleId, Violation};
 use wayfold_store::{Frame, Lane, Store, Subject};
 
 use super::{Ticker, say};
 use crate::check::table::finding;
+use crate::rejudge;
 
 const EXAMPLES: usize = 10;
-/// A driver's week is judged whole.
-const MARGIN_S: i64 = 8 * DAY_S;
 
 #[derive(Default)]
 struct Alterations {
@@ -71,18 +70,11 @@ async fn judge(
     sets: [&RuleSet; 2],
     span: &RangeInclusive<i64>,
 ) -> Result<Alterations> {
-    let wide = (span.start() - MARGIN_S).max(TIME_RANGE.start)..=(span.end() + MARGIN_S).min(TIME_RANGE.end);
     let (mut alterations, mut drives, mut ticker) =
         (Alterations::default(), BTreeMap::<Driver, [Vec<Drive>; 2]>::new(), Ticker::start());
     for (done, id) in ids.iter().enumerate() {
         ticker.tell(format_args!("judging the sample: {done} of {} vehicles", ids.len()));
-        let read = async |lane: &Lane| {
-            let Some(reading) = lane.read(id, sets[0]).await? else { return Ok(None) };
-            let reading = reading.caught_up()?;
-            Ok(lane.excerpt(&reading, wide.clone(), usize::MAX).await?.zip(Some(reading.law.classes())))
-        };
-        let Some((excerpt, classes)) = lane.transaction(Frame::SCAN, read).await? else { continue };
-        let outcomes = sets.map(|rules| excerpt.outcomes(&rules.law_of(&classes)));
+        let outcomes = rejudge::outcomes(lane, id, sets, span).await?;
         for (side, outcomes) in outcomes.iter().enumerate() {
             for drive in outcomes.iter().filter_map(|outcome| outcome.drive_in(id)) {
                 drives.entry(drive.stint.driver.clone()).or_default()[side].push(drive);

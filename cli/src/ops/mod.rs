@@ -1,5 +1,6 @@
 //! Commands for a bad day. Each prints a table or JSON, and its exit status says whether all is well.
 
+pub mod diff;
 pub mod dlq;
 pub mod hold;
 pub mod retention;

@@ -6,6 +6,7 @@ mod check;
 mod corrections;
 mod dev;
 mod devices;
+mod diff;
 mod extra;
 mod faults;
 mod fence;

@@ -14,6 +14,11 @@ impl Config {
         Self::load_with(file, Environment::default())
     }
 
+    /// Of another deployment, to which our variables do not apply.
+    pub fn load_file_alone(file: &Path) -> Result<Self> {
+        Self::load_with(Some(file), Environment::default().source(Some(Default::default())))
+    }
+
     fn load_with(file: Option<&Path>, variables: Environment) -> Result<Self> {
         let mut sources = config::Config::builder();
         if let Some(path) = file {
