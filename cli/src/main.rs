@@ -8,6 +8,7 @@ mod dev;
 mod files;
 mod ops;
 mod output;
+mod rejudge;
 mod roles;
 
 use std::path::PathBuf;
@@ -80,6 +81,12 @@ enum Command {
     AcceptGap(ops::Arguments<ops::gap::AcceptGap>),
     /// List, show and count dead letters, and send them again
     Dlq(ops::Arguments<ops::dlq::Dlq>),
+    /// Drop the days that have expired, but for vehicles under a legal hold
+    Retention(ops::Arguments<ops::retention::Retention>),
+    /// Place, list and release legal holds
+    Hold(ops::Arguments<ops::hold::Hold>),
+    /// Compare trips and violations with another deployment's, another rule set's or another system's
+    Diff(ops::Arguments<ops::diff::Diff>),
 }
 
 #[derive(Args)]
@@ -117,6 +124,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Repartition(arguments) => return arguments.run(),
         Command::AcceptGap(arguments) => return arguments.run(),
         Command::Dlq(arguments) => return arguments.run(),
+        Command::Retention(arguments) => return arguments.run(),
+        Command::Hold(arguments) => return arguments.run(),
+        Command::Diff(arguments) => return arguments.run(),
     };
     done.map(|()| ExitCode::SUCCESS)
 }

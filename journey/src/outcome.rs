@@ -205,6 +205,16 @@ pub enum Key {
     Violation { start: i64, kind: ViolationKind },
 }
 
+impl Key {
+    /// Of all but a violation, which is not stored by its day.
+    pub fn end(self) -> Option<i64> {
+        match self {
+            Self::Period { end } | Self::Spell { end } | Self::Slice { end } | Self::Stint { end } => Some(end),
+            Self::Violation { .. } => None,
+        }
+    }
+}
+
 impl Outcome {
     pub fn violation(&self) -> Option<&Violation> {
         if let Self::Violation(violation) = self { Some(violation) } else { None }

@@ -64,7 +64,7 @@ impl Lane {
                        (select coalesce(sum(t.events), 0)::int8 from vehicle_state s cross join lateral (
                             select sum(event_count) as events from track where vehicle_id = s.vehicle_id
                         ) t where generation = o.generation and partition = any($1)) as in_tracks,
-                       0::int8 as expired
+                       (select coalesce(sum(events), 0)::int8 from expired_events where partition = any($1)) as expired
                    from (
                        select max(generation), sum(earlier_offsets + next_offset)::int8, sum(regained_events)::int8,
                            sum(removed_events)::int8, sum(lost_offsets)::int8, sum(corrected_duplicates)::int8
@@ -156,12 +156,16 @@ impl Lane {
             let reading = reading.caught_up()?;
             let ledger = &reading.vehicle.ledger;
             let newest = ledger.newest_ts().unwrap_or(0);
-            let excerpt = lane.excerpt(&reading, since..=TIME_RANGE.end, usize::MAX).await?.expect("it has no limit");
+            let edge = lane.kept_from().await?;
+            let excerpt =
+                lane.excerpt(&reading, since.max(edge)..=TIME_RANGE.end, usize::MAX).await?.expect("it has no limit");
             let stored = lane.stored_outcomes(&[(id, excerpt.results_from()..=newest)]).await?.remove(0);
+            let mut corrections = excerpt.corrections_to(ledger.results(stored), &reading.law);
+            corrections.retain(|change| change.key().end().is_none_or(|end| end > edge));
             Ok(Some(Checked::Folded {
                 events: excerpt.events.len(),
                 row_agrees: columns_agree && open_in_row.iter().all(|open| stored.contains(open)),
-                corrections: excerpt.corrections_to(ledger.results(stored), &reading.law),
+                corrections,
             }))
         })
         .await

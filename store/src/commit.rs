@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wayfold_journey::{History, Key, VehicleId, Zone};
+use wayfold_journey::{History, VehicleId, Zone};
 
 use crate::pool::Frame;
 use crate::state::write_states;
@@ -106,10 +106,12 @@ impl Lane {
         };
         // Events in their order close only new results, unless a refold of their vehicle is still to come.
         let revises = histories.iter().any(|(_, history)| history.revises);
-        match write(revises).await {
+        let written = match write(revises).await {
             Err(Error::Exists(_)) if !revises => write(true).await,
             written => written,
-        }
+        };
+        // Retention may have dropped a day that this process has seen, and the next try must make it again.
+        written.inspect_err(|_| self.shared.partitioned_days.lock().clear())
     }
 
     /// Tries these rows and rolls back. Gives PostgreSQL's reason if it refuses a value in them.
@@ -277,12 +279,7 @@ fn days_of(histories: &[(&VehicleId, &History)], zone: Zone) -> BTreeSet<i32> {
     let mut days = BTreeSet::new();
     for (_, history) in histories {
         days.extend(history.tracks.iter().map(|track| zone.day_of(track.first_ts)));
-        days.extend(history.changes.iter().filter_map(|change| match change.key() {
-            Key::Period { end } | Key::Spell { end } | Key::Stint { end } | Key::Slice { end } => {
-                Some(zone.day_of(end))
-            }
-            Key::Violation { .. } => None,
-        }));
+        days.extend(history.changes.iter().filter_map(|change| change.key().end()).map(|end| zone.day_of(end)));
     }
     days
 }

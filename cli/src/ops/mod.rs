@@ -1,13 +1,16 @@
 //! Commands for a bad day. Each prints a table or JSON, and its exit status says whether all is well.
 
+pub mod diff;
 pub mod dlq;
 pub mod gap;
 mod generation;
+pub mod hold;
 pub mod quarantine;
 pub mod recompute;
 pub mod reconcile;
 pub mod repartition;
 pub mod replay;
+pub mod retention;
 pub mod status;
 
 use std::process::ExitCode;

@@ -86,6 +86,7 @@ async fn values_that_postgresql_refuses_are_isolated_even_from_the_journal() {
         Vec::from_iter(refused.collect::<std::collections::BTreeSet<_>>()),
         ["BANNED 0", "BANNED 60", "V3 7200", "V5 13"]
     );
+    world.reconciles().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -102,4 +102,5 @@ async fn a_corrected_offset_or_vehicle_moves_the_stored_events_for_good_and_keep
     depot.http.call(&format!("PUT registry/devices/{imei}"), json!({"entries": [{"vehicle_id": "WRONG"}]})).await;
     depot.holds_only(&[others, of("WRONG", &moved)].concat()).await;
     assert_eq!(depot.sql("select count(*) from dead_letter").await, "0");
+    depot.reconciles().await;
 }
