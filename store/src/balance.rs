@@ -160,13 +160,10 @@ impl Lane {
             let excerpt =
                 lane.excerpt(&reading, since.max(edge)..=TIME_RANGE.end, usize::MAX).await?.expect("it has no limit");
             let stored = lane.stored_outcomes(&[(id, excerpt.results_from()..=newest)]).await?.remove(0);
+            let row_agrees = columns_agree && open_in_row.iter().all(|open| stored.contains(open));
             let mut corrections = excerpt.corrections_to(ledger.results(stored), &reading.law);
             corrections.retain(|change| change.key().end().is_none_or(|end| end > edge));
-            Ok(Some(Checked::Folded {
-                events: excerpt.events.len(),
-                row_agrees: columns_agree && open_in_row.iter().all(|open| stored.contains(open)),
-                corrections,
-            }))
+            Ok(Some(Checked::Folded { events: excerpt.events.len(), row_agrees, corrections }))
         })
         .await
     }

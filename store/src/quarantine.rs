@@ -44,9 +44,11 @@ impl Lane {
             }
             let (action, fault, changed) = match reason {
                 Some(reason) => ("quarantine", "already", lane.execute(place, &[&name, &reason, &actor]).await?),
-                None => {
-                    ("release", "not", lane.execute("delete from quarantine where vehicle_id = $1", &[&name]).await?)
-                }
+                None => (
+                    "end_quarantine",
+                    "not",
+                    lane.execute("delete from quarantine where vehicle_id = $1", &[&name]).await?,
+                ),
             };
             if changed == 0 {
                 return Err(Error::Invalid(format!("{id} is {fault} in quarantine")));
