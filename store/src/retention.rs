@@ -119,6 +119,10 @@ impl Lane {
         }
     }
 
+    pub async fn has_detached(&mut self) -> Result<bool> {
+        Ok(!self.alone("select from detached_table limit 1", &[]).await?.is_empty())
+    }
+
     /// Also those that an earlier run has left. Gives the number of their events.
     pub async fn drop_detached(&mut self) -> Result<i64> {
         let mut events = 0;

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use wayfold_service::Config;
 use wayfold_store::{Balance, Checked, Error, Store};
 
 use super::{Finding, Order, Tool, moment, open};
-use crate::admin::recomputed;
+use crate::admin::{POLL, recomputed};
 use crate::output::{Ticker, table};
 
 const SHOWN_ROWS: usize = 50;
@@ -104,6 +104,12 @@ async fn fold_afresh(store: &Store, ids: &[VehicleId], since: i64, jobs: usize) 
 
 async fn balances(store: &Store) -> Result<Vec<Balance>> {
     let (mut lane, mut balances, mut ticker) = (store.lane().await?, Vec::new(), Ticker::start());
+    // A day that is being dropped is counted neither as stored nor as expired.
+    while !lane.take_retention_turn().await? {
+        ticker.tell("waiting for a run of wayfold retention or reconcile");
+        tokio::time::sleep(POLL).await;
+    }
+    ensure!(!lane.has_detached().await?, "a run of wayfold retention was interrupted; run that first");
     let circles = lane.circles().await?;
     for partitions in &circles {
         ticker.tell(format_args!("counting: {} of {}", balances.len(), circles.len()));

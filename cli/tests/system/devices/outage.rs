@@ -33,14 +33,17 @@ async fn without_kafka_nothing_is_acknowledged_and_nothing_that_was_read_from_a_
     socket.send_to(&frame(Wire::TeltonikaUdp, 0), depot.ports["teltonika-udp"]).await.unwrap();
     let (of_teltonika, of_gt06) =
         (frame(TELTONIKA, 0), [frame(Wire::Gt06, 0), gt06::heartbeat(true, 2).bytes].concat());
+    let crossing_our_hanging_up = async {
+        let words = last_words(&mut quiet, &[]).await;
+        quiet.write_all(&frame(Wire::Gt06, 1)).await.unwrap();
+        words
+    };
     let words = tokio::join!(
         last_words(&mut waiting, &of_teltonika),
         last_words(&mut talking, &of_gt06),
-        last_words(&mut quiet, &[])
+        crossing_our_hanging_up
     );
     assert_eq!(words, (vec![], vec![], vec![]));
-    // This crosses our hanging up.
-    quiet.write_all(&frame(Wire::Gt06, 1)).await.unwrap();
     drop((talking, quiet));
     depot.gateway.readiness_becomes(503, "").await;
     assert_eq!(last_words(&mut later, &of_teltonika).await, [0; 0]);
