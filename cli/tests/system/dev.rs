@@ -63,6 +63,11 @@ async fn it_runs_the_demo_stops_its_children_and_reopens_its_data() {
     };
     let (id, expected) = send_a_day(&http, days_ago(2)).await;
     http.shows(&id, &expected).await;
+    eventually("retention run", async || {
+        let audit = http.read("audit?subject=retention").await.to_string();
+        audit.contains("wayfold dev").then_some(()).ok_or(audit)
+    })
+    .await;
     assert_eq!(listening(&addresses), [true, true]);
     assert!(dev.end(Signal::SIGINT).await.success());
     assert_eq!(listening(&addresses), [false, false]);

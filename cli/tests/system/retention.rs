@@ -63,7 +63,7 @@ async fn expired_days_go_while_holds_verdicts_and_counts_stay_right() {
     let (_, foreseen) = expire(&world, "--shorten --dry-run");
     assert_eq!((&foreseen["kept_from"], foreseen["tables"].as_array().unwrap().len()), (&json!(Utc(edge)), 10));
 
-    // A reader that stays in the way delays retention, and no writer.
+    // A reader stays in the way.
     let reader = world.session().await;
     reader.batch_execute("begin; lock table track in access share mode").await.unwrap();
     let (status, blocked) = expire(&world, "--shorten --patience 2s");
