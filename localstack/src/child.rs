@@ -71,6 +71,10 @@ impl Child {
         Ok(child)
     }
 
+    pub fn id(&self) -> i32 {
+        self.pid.as_raw()
+    }
+
     pub fn is_running(&self) -> bool {
         !self.parent.is_finished()
     }

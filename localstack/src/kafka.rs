@@ -8,29 +8,37 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 
 use crate::child::{Child, Signals, run};
+use crate::cluster::{self, Member};
 use crate::{INSTALL_HINT, Options, free_port, kept_secret, maven, on_free_port, private_dir};
 
 const VERSION: &str = "4.4.0";
 const MIN_JAVA: u32 = 17;
 const USUAL_PORT: u16 = 9092;
+pub(crate) const CLUSTER_ID: &str = "cluster-id";
 
 pub struct Kafka {
     dir: PathBuf,
     jars: PathBuf,
     port: u16,
     sync: bool,
+    /// `None` for a node that is its own quorum.
+    member: Option<Member>,
     child: Option<Child>,
 }
 
 impl Kafka {
     pub(crate) fn start(dir: &Path, options: &Options) -> Result<Self> {
+        on_free_port(options.usual_ports.then_some(USUAL_PORT), |port| {
+            Self::start_on(dir, port, options.sync_kafka, None)
+        })
+    }
+
+    pub(crate) fn start_on(dir: &Path, port: u16, sync: bool, member: Option<Member>) -> Result<Self> {
         check_java()?;
         let jars = maven::jars("kafka", VERSION, include_str!("../kafka/pom.xml")).context("cannot fetch Kafka")?;
         private_dir(dir)?;
-        on_free_port(options.usual_ports.then_some(USUAL_PORT), |port| {
-            let mut kafka = Self { dir: dir.into(), jars: jars.clone(), port, sync: options.sync_kafka, child: None };
-            kafka.resume().map(|()| kafka)
-        })
+        let mut kafka = Self { dir: dir.into(), jars, port, sync, member, child: None };
+        kafka.resume().map(|()| kafka)
     }
 
     pub fn brokers(&self) -> String {
@@ -52,12 +60,8 @@ impl Kafka {
 
     /// Starts it on its port and data.
     pub fn resume(&mut self) -> Result<()> {
-        let (broker, controller) = (self.brokers(), format!("127.0.0.1:{}", free_port(None)?));
-        // A static quorum is not recorded with the data, so the controller's port may change between runs.
-        let mut properties = format!(
-            "{}controller.quorum.voters=1@{controller}\nlisteners=PLAINTEXT://{broker},CONTROLLER://{controller}\n",
-            include_str!("../kafka/server.properties")
-        );
+        let place = self.member.as_ref().map_or_else(|| self.own_quorum(), |member| Ok(member.properties()))?;
+        let mut properties = format!("{}{place}", include_str!("../kafka/server.properties"));
         if self.sync {
             properties.push_str("log.flush.interval.messages=1\n");
         }
@@ -65,14 +69,27 @@ impl Kafka {
         fs::write(self.dir.join("log4j2.properties"), include_str!("../kafka/log4j2.properties"))?;
         if !self.dir.join("data/meta.properties").exists() {
             // Any 22 hexadecimal digits are a cluster id.
-            let cluster_id = &kept_secret(&self.dir.join("cluster-id"))?[..22];
+            let keeper = self.member.as_ref().map_or(&self.dir, |member| &member.cluster_dir);
+            let cluster_id = &kept_secret(&keeper.join(CLUSTER_ID))?[..22];
             self.tool("kafka.tools.StorageTool", &["format", "-t", cluster_id, "-c", "server.properties"])?;
         }
         let mut broker = self.java();
-        broker.args(["-Xmx1G", "kafka.Kafka", "server.properties"]);
-        let child = Child::start(broker, Signals::USUAL, &self.dir.join("kafka.log"), "Kafka Server started");
+        let (java_options, signals) = match self.member {
+            Some(_) => (cluster::JAVA_OPTIONS, cluster::SIGNALS),
+            None => (&["-Xmx1G"][..], Signals::USUAL),
+        };
+        broker.args(java_options).args(["kafka.Kafka", "server.properties"]);
+        let child = Child::start(broker, signals, &self.dir.join("kafka.log"), "Kafka Server started");
         self.child = Some(child.context("Kafka")?);
         Ok(())
+    }
+
+    /// A static quorum is not recorded with the data, so the controller's port may change between runs.
+    fn own_quorum(&self) -> Result<String> {
+        let (broker, controller) = (self.brokers(), format!("127.0.0.1:{}", free_port(None)?));
+        Ok(format!(
+            "controller.quorum.voters=1@{controller}\nlisteners=PLAINTEXT://{broker},CONTROLLER://{controller}\n"
+        ))
     }
 
     /// Runs one of Kafka's own command-line tools by its class, and returns what it printed.

@@ -2,9 +2,11 @@
 //! benchmarks. The children stop when their handle is dropped or this process dies, and reopen their data.
 
 mod child;
+mod cluster;
 mod connect;
 mod kafka;
 mod maven;
+mod port;
 mod postgres;
 mod rabbitmq;
 
@@ -16,8 +18,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 pub use child::{Child, Signals};
+pub use cluster::{Broker, start_cluster};
 pub use connect::Connect;
 pub use kafka::Kafka;
+pub use port::ReservedPort;
 pub use postgres::Postgres;
 pub use rabbitmq::RabbitMq;
 

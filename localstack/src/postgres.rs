@@ -5,7 +5,7 @@ use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
 
@@ -15,6 +15,7 @@ use crate::{INSTALL_HINT, Options, cache_dir, kept_secret, on_free_port, private
 const MIN_VERSION: u32 = 15;
 const USUAL_PORT: u16 = 5432;
 const ROLE: &str = "wayfold";
+const COPY: &str = "data.copy";
 const SIGNALS: Signals = Signals { stop: Signal::SIGINT, crash: Signal::SIGQUIT };
 
 pub struct Postgres {
@@ -26,7 +27,6 @@ pub struct Postgres {
 }
 
 /// The programs, and how to run them on one cluster.
-#[derive(Clone)]
 struct Server {
     dir: PathBuf,
     bin: PathBuf,
@@ -36,17 +36,18 @@ struct Server {
 
 impl Postgres {
     pub(crate) fn start(dir: &Path, options: &Options) -> Result<Self> {
+        on_free_port(options.usual_ports.then_some(USUAL_PORT), |port| Self::start_on(dir, port, options))
+    }
+
+    pub fn start_on(dir: &Path, port: u16, options: &Options) -> Result<Self> {
         private_dir(dir)?;
         let password = kept_secret(&dir.join("password"))?;
         let server = Server::for_cluster(dir)?;
         if !dir.join("data").exists() {
             server.create_cluster().context("cannot create the PostgreSQL cluster")?;
         }
-        on_free_port(options.usual_ports.then_some(USUAL_PORT), |port| {
-            let (server, password, settings) = (server.clone(), password.clone(), options.postgres_settings.clone());
-            let mut postgres = Self { server, password, settings, port, child: None };
-            postgres.resume().map(|()| postgres)
-        })
+        let mut postgres = Self { server, password, settings: options.postgres_settings.clone(), port, child: None };
+        postgres.resume().map(|()| postgres)
     }
 
     /// The URL of the database that every cluster starts with.
@@ -70,6 +71,28 @@ impl Postgres {
     /// Ends it without a checkpoint, so that the next start recovers from the log.
     pub fn crash(&mut self) {
         self.child.take().into_iter().for_each(Child::crash);
+    }
+
+    /// Copies the running cluster, in place of any earlier copy.
+    pub fn back_up(&self) -> Result<()> {
+        let copy = self.server.dir.join(COPY);
+        if copy.exists() {
+            fs::remove_dir_all(&copy)?;
+        }
+        let mut backup = self.server.command("pg_basebackup");
+        backup.args(["--host=127.0.0.1", "--port", &self.port.to_string(), "--username", ROLE]);
+        backup.args(["--checkpoint=fast", "--no-sync", "--no-manifest", "--pgdata"]).arg(copy);
+        run(backup.env("PGPASSWORD", &self.password)).map(drop)
+    }
+
+    /// Crashes it, and starts the copy on its port. All that was committed since is gone.
+    pub fn restore(&mut self) -> Result<()> {
+        let [data, copy] = ["data", COPY].map(|name| self.server.dir.join(name));
+        ensure!(copy.exists(), "PostgreSQL has no copy to restore");
+        self.crash();
+        fs::remove_dir_all(&data)?;
+        fs::rename(copy, data)?;
+        self.resume()
     }
 
     /// Starts it on its port and data.
