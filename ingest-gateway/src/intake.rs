@@ -111,7 +111,9 @@ impl Consignment<'_> {
     pub fn send(self) -> impl Future<Output = Result<Figures, PublishError>> + use<> {
         let (confirmed, figures) = (self.shipment.send(), self.figures);
         async move {
-            confirmed.await?;
+            if !wayfold_journey::Guard::AckAfterKafka.is_off() {
+                confirmed.await?;
+            }
             for (outcome, count) in [("accepted", figures.accepted), ("rejected", figures.rejected)] {
                 if count > 0 {
                     METRICS.gateway_events.add(count, &metrics::outcome(outcome));

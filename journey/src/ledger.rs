@@ -140,7 +140,9 @@ impl Ledger {
     pub fn merge(&mut self, mut late: Vec<Event>, law: &Law) -> usize {
         let known = self.recent.events();
         Event::sort_and_dedup(&mut late);
-        late.retain(|event| known.binary_search_by(|probe| probe.order(event)).is_err());
+        late.retain(|event| {
+            crate::Guard::DuplicateCheck.is_off() || known.binary_search_by(|probe| probe.order(event)).is_err()
+        });
         if late.is_empty() {
             return 0;
         }

@@ -19,6 +19,7 @@ mod pack;
 mod recent;
 mod refold;
 mod rules;
+mod sabotage;
 mod timeline;
 mod track;
 
@@ -40,5 +41,6 @@ pub use rules::{
     ClassHistory, DAY_S, Law, RuleError, RuleSet, SpeedZone, SpeedZones, Terms, UNKNOWN_CLASS, Version, Zone,
     changed_span,
 };
+pub use sabotage::Guard;
 pub use timeline::{DayEntry, Detail, PeriodEntry, RecordEntry, Results, SpellEntry, Timeline, Utc, ViolationEntry};
 pub use track::Track;
