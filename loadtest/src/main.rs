@@ -5,6 +5,7 @@ mod bench;
 mod compare;
 mod database;
 mod drain;
+mod drill;
 mod experiments;
 mod meter;
 mod output;
@@ -38,6 +39,9 @@ enum Command {
     /// Drain a topic with the published designs, and change one thing at a time
     #[command(after_help = "Example:\n  wayfold-loadtest experiments --only workers,split --seconds 10")]
     Experiments(experiments::Arguments),
+    /// Inject faults under traffic, and compare what is stored with what was acknowledged
+    #[command(after_help = "Example:\n  wayfold-loadtest drill --seed 7 --seconds 240 --json")]
+    Drill(drill::Arguments),
     #[command(hide = true)]
     Role(role::Arguments),
 }
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
         Command::Compare(arguments) => wayfold_service::block_on(compare::run(&arguments)),
         Command::Run(arguments) => wayfold_service::block_on(run::run(&arguments)),
         Command::Experiments(arguments) => wayfold_service::block_on(experiments::run(&arguments)),
+        Command::Drill(arguments) => wayfold_service::block_on(drill::run(&arguments)),
         Command::Role(arguments) => role::run(&arguments),
     };
     match outcome {

@@ -21,7 +21,7 @@ use crate::baseline::{self, Shape};
 
 const SHOWN_WARNINGS: usize = 5;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Role {
     Gateway,
     Processor,
@@ -46,8 +46,12 @@ pub fn name(value: &impl ValueEnum) -> String {
     value.to_possible_value().expect("no value is hidden").get_name().into()
 }
 
-/// The child's side. It reads no variables, which might name the user's own database.
+/// The child's side. It reads no settings from variables, which might name the user's own database.
 pub fn run(Arguments { role, order }: &Arguments) -> Result<()> {
+    #[cfg(feature = "sabotage")]
+    if let Ok(guard) = std::env::var("DRILL_WITHOUT") {
+        serde_json::from_value::<wayfold_journey::Guard>(guard.into()).context("DRILL_WITHOUT")?.switch_off();
+    }
     let Order { config, baseline } = &serde_json::from_slice(&std::fs::read(order)?)?;
     run_role(&name(role), config, async |health, shutdown| match (role, baseline) {
         (Role::Gateway, _) => Gateway::new(config)?.run(Ports::bind(config)?, health, shutdown).await,
@@ -58,6 +62,15 @@ pub fn run(Arguments { role, order }: &Arguments) -> Result<()> {
             Api::new(config)?.run(Listener::bind(config.api.port(), "api", &config.tls)?, health, shutdown).await
         }
     })
+}
+
+/// The parent's side. Returns once the child serves its health.
+pub fn spawn(role: Role, config: Config, baseline: Option<Shape>, log: &Path) -> Result<Child> {
+    let order = log.with_extension("json");
+    write_private(&order, &serde_json::to_string(&Order { config, baseline })?)?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["role", &name(&role)]).arg(order);
+    block_in_place(|| Child::start(command, Signals::USUAL, log, "are served")).context(name(&role))
 }
 
 /// Each metric's value, summed over its labels.
@@ -95,15 +108,12 @@ pub struct Running {
 
 impl Running {
     pub fn start(role: Role, config: &Config, baseline: Option<Shape>, folder: &Path) -> Result<Self> {
-        let (name, mut config) = (name(&role), config.clone());
+        let mut config = config.clone();
         config.ops.listen = loopback(free_port(None)?);
         config.ops.log = "wayfold=warn,wayfold_service=info,wayfold_service::kafka=off".into();
         let ops_url = format!("http://{}", config.ops.listen);
-        let [order, log] = ["json", "log"].map(|extension| folder.join(format!("{name}.{extension}")));
-        write_private(&order, &serde_json::to_string(&Order { config, baseline })?)?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["role", &name]).arg(order);
-        let child = block_in_place(|| Child::start(command, Signals::USUAL, &log, "are served")).context(name)?;
+        let log = folder.join(format!("{}.log", name(&role)));
+        let child = spawn(role, config, baseline, &log)?;
         Ok(Self { child, log, ops_url, client: loopback_client() })
     }
 
