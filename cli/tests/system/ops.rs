@@ -149,7 +149,7 @@ async fn a_flood_is_named_set_aside_and_released_whole() {
 async fn the_topic_grows_under_load_and_an_interrupted_step_is_finished() {
     let (world, processor, load) = under_load(&BEHIND).await;
     let _second = world.run("processor", &BEHIND);
-    let plates: String = (0..30).map(|n| format!("{},truck\n", Vehicle::new(9, n, 0, 60).id)).collect();
+    let plates: String = (0..30).map(|n| format!("{},\n", Vehicle::new(9, n, 0, 60).id)).collect();
     world.import("vehicles", format!("vehicle_id,class\n{plates}")).await;
     assert!(world.tool("repartition 2").1.as_str().unwrap().contains("takes none away"));
     assert!(world.tool("repartition 8 --dry-run").1["moved"].as_u64() > Some(0));
