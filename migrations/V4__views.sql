@@ -190,7 +190,8 @@ select
         as partitions_behind,
     (select count(*) from (
         select vehicle_id from correction
-        where cause in ('rule_change', 'zone_change', 'class_change', 'reassignment', 'recompute') and not held
+        where cause in ('rule_change', 'zone_change', 'class_change', 'reassignment', 'recompute')
+            and not held and fault is null
         union
         select m.to_vehicle_id from partition_owner p join moved_event m
         on (m.generation, m.to_partition) = (p.generation, p.partition) and m.to_offset > p.next_offset

@@ -101,7 +101,7 @@ pub async fn run(config: &Config, health: &Health, shutdown: CancellationToken) 
     });
 
     let Some(setup) = shutdown.run_until_cancelled(wait_for_setup(&store)).await.transpose()? else { return Ok(()) };
-    setup.check_topic(&wayfold_store::Topic { name: config.kafka.topic.clone(), ..setup.topic.clone() })?;
+    setup.check_name(&config.kafka.topic)?;
     faults.lock().clear();
     tracing::info!(topic = setup.topic.name, rules = setup.rules.name(), "the processor is joining its group");
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".into());

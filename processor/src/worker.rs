@@ -119,6 +119,7 @@ impl<'a> Owner<'a> {
         let (number, started) = (feed.partition, Instant::now());
         let setup = shared.store.setup().await?;
         setup.check_open()?;
+        setup.check_name(&shared.config.kafka.topic)?;
         let mut claim = shared.store.lane().await?.claim(&setup, number, &shared.owner, fastrand::i64(..)).await?;
         let (asked_for, cursor, done) = (claim.clone(), claim.next_offset, feed.done());
         let start = shared.clone().ask(move |shared| shared.offsets.start(&setup, &asked_for, done)).await?;

@@ -116,7 +116,8 @@ impl Lane {
             Ok(())
         })
         .await?;
-        packs.values().map(|(_, pack)| Ok(unpack(pack)?.len() as i64)).sum()
+        // The events of a damaged one are missing, and the fresh fold names its vehicle.
+        Ok(packs.values().map(|(_, pack)| unpack(pack).map_or(0, |events| events.len() as i64)).sum())
     }
 
     /// The batches of each partition and hour from `since` on.

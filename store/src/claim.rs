@@ -56,7 +56,7 @@ impl Lane {
     pub async fn claim(&mut self, setup: &Setup, partition: i32, owner: &str, token: i64) -> Result<Claim> {
         let key = setup.generation;
         let take = async |lane: &Lane| {
-            let sql = "update partition_owner set epoch = epoch + 1, owner_token = $3, owner = $4, seen_at = now()
+            let sql = "update partition_owner set epoch = epoch + 1, owner_token = $3, owner = $4
                        where generation = $1 and partition = $2
                        returning epoch, next_offset, flushed_offset, last_record, replaying_at, rule_generation,
                            silence_judged_until";

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use wayfold_proto::partition_of;
 
+use crate::partitions::overtaken;
 use crate::pool::Frame;
 use crate::values::vehicle;
-use crate::{Error, Lane, Result, Setup, Topic, columns};
+use crate::{Lane, Result, Setup, Topic, columns};
 
 const IDS_PER_STATEMENT: usize = 100_000;
 
@@ -41,7 +42,7 @@ impl Lane {
         self.transaction(Frame::LAW, async |lane| {
             let owners = "select from partition_owner where generation = $1 order by partition for update";
             if lane.query(owners, &[&setup.generation]).await?.is_empty() {
-                return Err(Error::Invalid("another command has changed the topic meanwhile; run this again".into()));
+                return Err(overtaken());
             }
             if !lane.query("select from journal limit 1", &[]).await?.is_empty() {
                 return Ok(false);

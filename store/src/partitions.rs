@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use serde::Serialize;
 use serde_json::json;
+use wayfold_journey::{Event, VehicleId, unpack};
 
 use crate::pool::Frame;
+use crate::values::vehicle;
 use crate::{Error, Lane, Result, Setup};
 
 #[derive(Clone, Debug, Serialize)]
@@ -38,7 +40,20 @@ pub struct Queues {
     pub driver_age_s: Option<i64>,
 }
 
+pub(crate) fn overtaken() -> Error {
+    Error::Invalid("another command has changed the topic meanwhile; run this again".into())
+}
+
 impl Lane {
+    /// The originals of the events that a correction has sent to these partitions, and that their owners have yet to read.
+    pub async fn moved_under_way(&mut self, partitions: &[i32]) -> Result<Vec<(VehicleId, Vec<Event>)>> {
+        let sql = "select m.vehicle_id, m.events from partition_owner p join moved_event m
+                   on (m.generation, m.to_partition) = (p.generation, p.partition) and m.to_offset > p.next_offset
+                   where p.partition = any($1)";
+        let rows = self.alone(sql, &[&partitions]).await?;
+        rows.iter().map(|row| Ok((vehicle(row.get(0))?, unpack(row.get(1))?))).collect()
+    }
+
     /// In the order of their numbers.
     pub async fn partition_states(&mut self, setup: &Setup) -> Result<Vec<PartitionState>> {
         let sql = "select partition, owner, epoch, extract(epoch from now() - seen_at)::int8, next_offset,
@@ -50,6 +65,9 @@ impl Lane {
                    ) c
                    where generation = $1 order by partition";
         let rows = self.alone(sql, &[&setup.generation]).await?;
+        if rows.is_empty() {
+            return Err(overtaken());
+        }
         let states = rows.iter().map(|row| PartitionState {
             partition: row.get(0),
             owner: row.get(1),
@@ -87,9 +105,9 @@ impl Lane {
     /// Fences the owner, which then claims the partition again and reads from `offset`.
     pub async fn rewind(&mut self, setup: &Setup, partition: i32, offset: i64, actor: &str) -> Result<()> {
         let sql = "update partition_owner set epoch = epoch + 1, replaying_at = least(replaying_at, $3)
-                   where generation = $1 and partition = $2";
+                   where generation = $1 and partition = $2 returning epoch";
         self.transaction(Frame::WRITE, async |lane| {
-            lane.execute(sql, &[&setup.generation, &partition, &offset]).await?;
+            lane.query(sql, &[&setup.generation, &partition, &offset]).await?.pop().ok_or_else(overtaken)?;
             lane.audit(actor, "replay", &[(format!("partition {partition}"), json!({"offset": offset}))]).await
         })
         .await
@@ -107,7 +125,7 @@ impl Lane {
                    where generation = $1 and partition = $2 and next_offset = $3 returning utc(read_until)";
         self.transaction(Frame::WRITE, async |lane| {
             let row = lane.query(sql, &[&setup.generation, &partition, &lost.start, &lost.end]).await?.pop();
-            let row = row.ok_or_else(|| Error::Invalid(format!("partition {partition} has moved on; run it again")))?;
+            let row = row.ok_or_else(overtaken)?;
             let detail = json!({
                 "generation": setup.generation, "first_offset": lost.start, "last_offset": lost.end - 1,
                 "read_until": row.get::<_, Option<&str>>(0), "reason": reason,

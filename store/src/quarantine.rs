@@ -15,8 +15,8 @@ impl Lane {
     pub async fn quarantines(&mut self) -> Result<Vec<Value>> {
         let sql = "select jsonb_build_object('vehicle_id', vehicle_id, 'reason', reason, 'placed_by', placed_by,
                        'placed_at', utc(placed_at),
-                       'events', (select coalesce(sum(event_count), 0) from correction where vehicle_id = q.vehicle_id))
-                   from quarantine q order by placed_at";
+                       'events', events_awaiting_correction)
+                   from quarantine join vehicles using (vehicle_id) order by placed_at";
         self.json(sql, &[]).await
     }
 
@@ -33,9 +33,9 @@ impl Lane {
                      where s.vehicle_id = $1 and (o.generation, o.partition) = (s.generation, s.partition)";
         let place = "insert into quarantine (vehicle_id, reason, placed_by) values ($1, $2, $3) on conflict do nothing";
         let hold = "with changed as (
-                        update correction set held = $2 where vehicle_id = $1 and event_count > 0 returning event_count
+                        update correction set held = $2 where vehicle_id = $1 and event_count > 0 returning event_count, cause
                     )
-                    select coalesce(sum(event_count), 0) from changed";
+                    select coalesce(sum(event_count), 0) from changed where cause <> 'replay'";
         let frame = Frame { end: if dry_run { "rollback" } else { "commit" }, ..Frame::WRITE };
         self.transaction(frame, async |lane| {
             let name = id.as_str();

@@ -53,6 +53,10 @@ impl Setup {
         Err(Error::Setup(fault))
     }
 
+    pub fn check_name(&self, name: &str) -> Result<()> {
+        self.check_topic(&Topic { name: name.into(), ..self.topic.clone() })
+    }
+
     pub fn check_open(&self) -> Result<()> {
         let fault = "`wayfold repartition` or `accept-gap` is under way; if it was interrupted, run it again";
         if self.is_closing { Err(Error::Setup(fault.into())) } else { Ok(()) }

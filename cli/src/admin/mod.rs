@@ -64,7 +64,7 @@ pub async fn recomputed(store: &Store) -> Result<i64> {
         let asked_at = Instant::now();
         let Progress { partitions_behind, vehicles_waiting, driver_batches_waiting, vehicles_failed } =
             store.lane().await?.progress().await?;
-        if partitions_behind + driver_batches_waiting == 0 && vehicles_waiting <= vehicles_failed {
+        if partitions_behind + vehicles_waiting + driver_batches_waiting == 0 {
             return Ok(vehicles_failed);
         }
         ticker.tell(format_args!(

@@ -9,9 +9,10 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::task::block_in_place;
 use wayfold_processor::Record;
+use wayfold_proto::v1;
 use wayfold_service::Config;
-use wayfold_service::kafka::{Scanned, Scanner, Spans};
-use wayfold_store::{PartitionState, Topic};
+use wayfold_service::kafka::{Publisher, Scanned, Scanner, Spans};
+use wayfold_store::{PartitionState, Store, Topic};
 
 use super::generation::Succession;
 use super::{Finding, Order, Tool, found_topic, open};
@@ -63,6 +64,21 @@ pub fn gaps<'a>(
     Ok(gaps)
 }
 
+/// Events that a correction was moving may have been in a gap, and no sender has them any longer. Their old vehicle's
+/// owner passes the originals on.
+async fn resend_moved(config: &Config, store: &Store, gaps: &BTreeMap<i32, Gap>, dry_run: bool) -> Result<usize> {
+    let moved = store.lane().await?.moved_under_way(&Vec::from_iter(gaps.keys().copied())).await?;
+    let publisher = Publisher::new(&config.kafka)?;
+    for (id, events) in moved.iter().filter(|_| !dry_run) {
+        let mut shipment = publisher.shipment();
+        events
+            .iter()
+            .for_each(|event| shipment.add_event(&v1::Event { is_moved: true, ..v1::Event::of(id, event) }, None));
+        shipment.send().await?;
+    }
+    Ok(moved.iter().map(|(_, events)| events.len()).sum())
+}
+
 impl Tool for AcceptGap {
     async fn run(&self, config: &Config) -> Result<Finding> {
         let (store, setup) = open(config, 1).await?;
@@ -78,6 +94,7 @@ impl Tool for AcceptGap {
             logs.keys().map(|&partition| (partition, Gap::AnotherTopic)).collect()
         };
 
+        let resent = resend_moved(config, &store, &gaps, self.order.dry_run).await?;
         let (actor, mut rows, mut restarts) = (self.order.actor(), Vec::new(), BTreeMap::new());
         for (&partition, &gap) in &gaps {
             let cursor = states.get(partition as usize).map_or(0, |state| state.next_offset);
@@ -93,12 +110,19 @@ impl Tool for AcceptGap {
             let record = (actor.as_str(), "accept_gap", &json!({"reason": self.reason, "gaps": rows}));
             let succession = Succession { config, store: &store, setup: &setup };
             succession.run((&found, &restarts), record, async { Ok(()) }).await?;
+        } else if !self.order.dry_run {
+            // A run with the wrong settings may have been interrupted.
+            store.lane().await?.set_closing(&setup, false).await?;
         }
         let listed = table(&rows, &["partition", "gap", "cursor", "goes_on_at"]);
         let text = match rows.is_empty() {
             true => "Kafka has every record that the database has yet to read.".into(),
             false => format!("These gaps {} accepted:\n{listed}", self.order.verb()),
         };
-        Ok(Finding { json: json!({"gaps": rows, "dry_run": self.order.dry_run}), text, is_well: true })
+        Ok(Finding {
+            json: json!({"gaps": rows, "resent": resent, "dry_run": self.order.dry_run}),
+            text,
+            is_well: true,
+        })
     }
 }

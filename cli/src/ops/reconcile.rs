@@ -1,6 +1,7 @@
 //! `wayfold reconcile`: received against stored, and results against a fresh fold.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, stream};
@@ -15,6 +16,8 @@ use crate::admin::{POLL, recomputed};
 use crate::output::{Ticker, table};
 
 const SHOWN_ROWS: usize = 50;
+const MORE_TURNS: usize = 4;
+const BETWEEN_TURNS: Duration = Duration::from_secs(2);
 const BALANCE_COLUMNS: [&str; 12] = [
     "partitions",
     "received",
@@ -76,12 +79,26 @@ fn described(change: &Change) -> String {
     format!("{what} {} {fault}", Utc(at))
 }
 
+/// Vehicles whose refolds wait get some more turns, since under load there are always a few.
 async fn fold_afresh(store: &Store, ids: &[VehicleId], since: i64, jobs: usize) -> Result<Folds> {
+    let mut folds = Folds::default();
+    fold_each(store, ids, (since, jobs), &mut folds).await?;
+    for _ in 0..MORE_TURNS {
+        let waiting = std::mem::take(&mut folds.recomputing);
+        if !waiting.is_empty() {
+            tokio::time::sleep(BETWEEN_TURNS).await;
+            fold_each(store, &waiting, (since, jobs), &mut folds).await?;
+        }
+    }
+    Ok(folds)
+}
+
+async fn fold_each(store: &Store, ids: &[VehicleId], (since, jobs): (i64, usize), folds: &mut Folds) -> Result<()> {
     let check = async |id: &VehicleId| (id.clone(), async { store.lane().await?.check(id, since).await }.await);
-    let mut checks = std::pin::pin!(stream::iter(ids).map(check).buffered(jobs));
-    let (mut folds, mut ticker) = (Folds::default(), Ticker::start());
-    while let Some((vehicle_id, checked)) = checks.next().await {
-        ticker.tell(format_args!("folding: {} of {} vehicles", folds.vehicles, ids.len()));
+    let mut checks = std::pin::pin!(stream::iter(ids).map(check).buffered(jobs).enumerate());
+    let mut ticker = Ticker::start();
+    while let Some((done, (vehicle_id, checked))) = checks.next().await {
+        ticker.tell(format_args!("folding: {done} of {} vehicles", ids.len()));
         let (results, first) = match checked {
             Ok(None) => bail!("no event of {vehicle_id} has been stored"),
             Ok(Some(Checked::Recomputing)) => {
@@ -99,7 +116,7 @@ async fn fold_afresh(store: &Store, ids: &[VehicleId], since: i64, jobs: usize) 
         folds.vehicles += 1;
         folds.mismatches.extend(first.map(|first| Mismatch { vehicle_id, results, first }));
     }
-    Ok(folds)
+    Ok(())
 }
 
 async fn balances(store: &Store) -> Result<Vec<Balance>> {
@@ -148,10 +165,8 @@ impl Tool for Reconcile {
         }
         let folds = fold_afresh(&store, &ids, since, jobs).await?;
         text += &format!("{} events of {} vehicles were folded afresh.\n", folds.events, folds.vehicles);
-        if !folds.recomputing.is_empty() {
-            text +=
-                &format!("{} vehicles were left out, since a refold of theirs is waiting.\n", folds.recomputing.len());
-        }
+        let unchecked: Vec<_> = folds.recomputing.iter().map(|id| json!({"vehicle_id": id})).collect();
+        text += &section("vehicles are not checked, since a refold of theirs waits", &unchecked, &["vehicle_id"]);
         let (odd_partitions, odd_hours) = (unbalanced(&partitions), unbalanced(&hours));
         let mismatches: Vec<_> = folds.mismatches.iter().map(|mismatch| json!(mismatch)).collect();
         text += &section("partitions do not balance", &odd_partitions, &BALANCE_COLUMNS);
@@ -169,7 +184,8 @@ impl Tool for Reconcile {
             repaired = again.vehicles - again.mismatches.len();
             text += &format!("{repaired} of them were repaired.\n");
         }
-        let is_well = odd_partitions.is_empty() && odd_hours.is_empty() && repaired == differing.len();
+        let is_well =
+            odd_partitions.is_empty() && odd_hours.is_empty() && unchecked.is_empty() && repaired == differing.len();
         text += if is_well { "No difference remains." } else { "" };
         let json = json!({"partitions": partitions, "hours": hours, "folds": folds, "repaired": repaired});
         Ok(Finding { json, text, is_well })

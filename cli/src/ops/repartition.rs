@@ -7,12 +7,13 @@ use serde_json::json;
 use tokio::task::block_in_place;
 use wayfold_journey::TIME_RANGE;
 use wayfold_proto::partition_of;
-use wayfold_service::Config;
 use wayfold_service::kafka::{Scanner, grow_events_topic};
-use wayfold_store::Topic;
+use wayfold_service::{Config, now_ms};
+use wayfold_store::{PartitionState, Setup, Store, Topic};
 
 use super::generation::Succession;
-use super::{Finding, Order, Tool, found_topic, open};
+use super::status::MAX_LAG_S;
+use super::{Finding, Order, Tool, events_topic, found_topic, open};
 
 #[derive(clap::Args)]
 pub struct Repartition {
@@ -21,6 +22,19 @@ pub struct Repartition {
     partitions: u16,
     #[command(flatten)]
     order: Order,
+}
+
+/// A new partition takes itself for current, though what is unread of its vehicles still lies in the old ones.
+async fn ensure_caught_up(config: &Config, store: &Store, setup: &Setup) -> Result<()> {
+    let recent = block_in_place(|| events_topic(config, setup)?.spans_since(now_ms() - MAX_LAG_S * 1000))?;
+    let mut lane = store.lane().await?;
+    for PartitionState { partition, next_offset, replaying_at, .. } in lane.partition_states(setup).await? {
+        let is_current = next_offset >= recent[&partition].start && replaying_at.is_none();
+        ensure!(is_current, "partition {partition} is replaying, or over {MAX_LAG_S} s behind; let it catch up first");
+    }
+    let moving = lane.moved_under_way(&Vec::from_iter(0..setup.topic.partitions)).await?;
+    ensure!(moving.is_empty(), "a correction of the registry is still moving events; let it end first");
+    Ok(())
 }
 
 impl Tool for Repartition {
@@ -38,6 +52,10 @@ impl Tool for Repartition {
             true => grow_events_topic(config, new, dry_run).await,
             false => Ok(()),
         };
+        // Once it has begun, the processors cannot catch up until it is finished.
+        if new > old && found.partitions == old && !setup.is_closing {
+            ensure_caught_up(config, &store, &setup).await?;
+        }
         grow(true).await?;
         if !dry_run && new > old {
             let next = (&Topic { partitions: new, ..setup.topic.clone() }, &BTreeMap::new());

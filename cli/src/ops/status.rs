@@ -17,7 +17,7 @@ use crate::output::table;
 
 /// An idle owner passes the fence every 5 s.
 const MAX_UNSEEN_S: i64 = 15;
-const MAX_LAG_S: i64 = 60;
+pub const MAX_LAG_S: i64 = 60;
 const MAX_QUEUE_AGE_S: i64 = 300;
 /// The noisiest vehicles are looked for among each partition's last records, if those are this young.
 const SAMPLE_RECORDS: i64 = 5_000;

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
-use wayfold_journey::DAY_S;
+use wayfold_journey::{DAY_S, Event, pack};
 use wayfold_proto::partition_of;
 use wayfold_simulator::{Habit, Vehicle};
 
@@ -137,7 +137,7 @@ async fn a_flood_is_named_set_aside_and_released_whole() {
     });
     assert_eq!(found.await["quarantined"][0]["events"], 6_000);
     let (status, found) = world.tool("reconcile");
-    assert_eq!((status, total(&found, "waiting"), &found["folds"]["recomputing"]), (0, 6_000, &json!(["HOT"])));
+    assert_eq!((status, total(&found, "waiting"), &found["folds"]["recomputing"]), (3, 6_000, &json!(["HOT"])));
 
     assert_eq!(world.tool("quarantine release HOT").1["events"], 6_000);
     assert!(world.tool("quarantine release HOT").1.as_str().unwrap().contains("not in quarantine"));
@@ -191,13 +191,25 @@ async fn records_that_kafka_deleted_or_a_topic_made_again_stop_the_work_until_a_
     let (_, metrics) = processor.ops("/metrics").await;
     assert!(metrics.lines().any(|line| line.contains("paused_partitions") && line.ends_with(" 1")), "{metrics}");
     assert!(world.tool("status").1["problems"].to_string().contains("never read"));
+    // A correction had taken this one out of its vehicle, and it was among them.
+    let (id, event) = driving("MOVED", start, 0);
+    let moved = format!(
+        "insert into moved_event (vehicle_id, to_vehicle_id, shift_s, rule_generation, generation, to_partition, to_offset,
+             event_count, events) values ('MOVED', 'MOVED', 0, 1, 1, {partition}, 2, 1, '\\x{}')",
+        hex::encode(pack(&[Event { received_at: start, ..event.clone() }]))
+    );
+    world.sql(&moved).await;
+    assert!(world.tool("repartition 8").1.as_str().unwrap().contains(" first"));
     let gaps = json!([{"partition": partition, "gap": "deleted", "cursor": 0, "goes_on_at": 4}]);
     assert_eq!(world.tool("accept-gap --reason outage --dry-run").1["gaps"], gaps);
     assert_eq!(world.tool("accept-gap --reason outage").1["gaps"], gaps);
     world.holds(&minutes("A", start, 4..10)).await;
+    assert_eq!(world.sql(&format!("select count(*) from events('{id}')")).await, "1");
     world.http.send(&minutes("A", start, 10..12)).await;
     assert_eq!(total(&world.reconciles().await, "lost"), 4);
+    world.sql("update topic_generation set closing = true").await;
     assert_eq!(world.tool("accept-gap --reason again").1["gaps"], json!([]));
+    assert_eq!(world.sql("select closing from topic_generation").await, "f");
 
     processor.end(Signal::SIGKILL).await;
     world.gateway.signal(Signal::SIGKILL);
@@ -214,6 +226,6 @@ async fn records_that_kafka_deleted_or_a_topic_made_again_stop_the_work_until_a_
     processor.readiness_becomes(503, "made again").await;
     assert_eq!(world.tool("accept-gap --reason deleted").1["gaps"][0]["gap"], "another_topic");
     world.holds(&minutes("A", start, 4..14)).await;
-    assert_eq!(total(&world.reconciles().await, "received"), 15);
+    assert_eq!(total(&world.reconciles().await, "received"), 16);
     assert_eq!(world.sql("select count(*) from audit where action = 'accept_gap'").await, "2");
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 use wayfold_journey::{VehicleId, unpack};
 use wayfold_proto::v1;
-use wayfold_service::kafka::Scanner;
+use wayfold_service::kafka::{Scanned, Scanner};
 
 use super::deployment::Deployment;
 use super::persist;
@@ -79,7 +79,7 @@ async fn add_list(
 async fn records<T>(deployment: &Deployment, topic: &str, read: impl Fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
     let scan = || {
         let (scanner, mut all) = (Scanner::new(&deployment.config.kafka, topic)?, Vec::new());
-        scanner.scan(scanner.spans()?, |_, _, value| {
+        scanner.scan(scanner.spans()?, |Scanned { value, .. }| {
             all.push(read(value)?);
             Ok(ControlFlow::Continue(()))
         })?;

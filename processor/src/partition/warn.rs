@@ -78,6 +78,7 @@ impl Partition {
             let last_valid = || state.ledger.fold().last_fix().map(|fix| fix.ts);
             if let Some(day) =
                 yesterday.filter(|day| heard_at > day - DAYS_OF_DAILY_WARNINGS * DAY_S && last_valid() < Some(*day))
+                && !self.quarantined.contains(&state.id)
             {
                 warn(WarningKind::NoValidData, day);
             }
