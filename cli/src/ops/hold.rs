@@ -4,9 +4,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use wayfold_journey::{Utc, VehicleId};
 use wayfold_service::Config;
-use wayfold_store::{HoldOrder, Store};
+use wayfold_store::HoldOrder;
 
-use super::{Finding, Tool};
+use super::{Finding, Tool, open};
 use crate::admin::actor;
 use crate::output::table;
 
@@ -74,8 +74,7 @@ const FIELDS: [&str; 6] = ["id", "vehicle_id", "placed_at", "placed_by", "releas
 
 impl Tool for Hold {
     async fn run(&self, config: &Config) -> Result<Finding> {
-        let store = Store::new(config.database.url()?, 1)?;
-        store.setup().await?;
+        let (store, _) = open(config, 1).await?;
         let mut lane = store.lane().await?;
         match &self.task {
             Task::Place { vehicles, order } => {

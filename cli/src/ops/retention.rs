@@ -9,10 +9,9 @@ use serde::Serialize;
 use serde_json::json;
 use wayfold_journey::{DAY_S, Utc};
 use wayfold_service::{Config, now_ms};
-use wayfold_store::{DayTable, Lane, Litter, Store};
+use wayfold_store::{DayTable, Lane, Litter};
 
-use super::{Finding, Tool};
-use crate::admin::actor;
+use super::{Finding, Order, Tool, open};
 use crate::output::Ticker;
 
 /// Writers queue behind a try for a lock, and get this long to catch up.
@@ -22,18 +21,14 @@ const UNATTENDED_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Retention {
-    /// Only say what would go
-    #[arg(long)]
-    dry_run: bool,
     /// Go ahead though the setting `retention` is shorter than it has been
     #[arg(long)]
     shorten: bool,
     /// How long to wait for other sessions at each step, before leaving the rest to the next run [default: 10m]
     #[arg(long, value_name = "LENGTH", value_parser = parse_duration)]
     patience: Option<Duration>,
-    /// Who does this, for the audit log [default: the user's login name]
-    #[arg(long, value_name = "NAME")]
-    by: Option<String>,
+    #[command(flatten)]
+    order: Order,
 }
 
 #[derive(Default, Serialize)]
@@ -52,7 +47,8 @@ struct Report {
 
 /// For `wayfold dev`. It never ends.
 pub async fn run_unattended(config: &Config) -> Result<()> {
-    let retention = Retention { dry_run: false, shorten: false, patience: None, by: Some("wayfold dev".into()) };
+    let order = Order { dry_run: false, by: Some("wayfold dev".into()) };
+    let retention = Retention { shorten: false, patience: None, order };
     loop {
         match retention.run(config).await {
             Ok(Finding { is_well: true, text, .. }) => tracing::debug!(text, "retention has run"),
@@ -65,9 +61,10 @@ pub async fn run_unattended(config: &Config) -> Result<()> {
 
 impl Tool for Retention {
     async fn run(&self, config: &Config) -> Result<Finding> {
-        let store = Store::new(config.database.url()?, 1)?;
-        let zone = store.setup().await?.rules.zone();
-        let (lane, mut report) = (&mut store.lane().await?, Report { dry_run: self.dry_run, ..Report::default() });
+        let (store, setup) = open(config, 1).await?;
+        let zone = setup.rules.zone();
+        let (lane, mut report) =
+            (&mut store.lane().await?, Report { dry_run: self.order.dry_run, ..Report::default() });
         // A dry run too, or tables would vanish under it.
         let mut wait = self.wait("another run of wayfold retention");
         while !lane.take_retention_turn().await? {
@@ -94,10 +91,10 @@ impl Tool for Retention {
         report.kept_from = Some(Utc(edge));
 
         let tables = lane.expired_tables(zone.day_of(edge)).await?;
-        if self.dry_run {
+        if self.order.dry_run {
             report.tables = tables;
         } else {
-            lane.move_edge(edge, config.retention, &actor(self.by.as_deref())).await?;
+            lane.move_edge(edge, config.retention, &self.order.actor()).await?;
             self.drop_tables(lane, tables, &mut report).await?;
         }
         self.tidy(lane, edge, &mut report).await?;
@@ -145,10 +142,10 @@ impl Retention {
         // Days that are still there keep their last slices.
         for litter in Litter::ALL.iter().filter(|_| report.obstacles.is_empty()) {
             ticker.tell(format_args!("sweeping {}", litter.table));
-            report.rows.insert(litter.table, lane.sweep(litter, edge, self.dry_run).await?);
+            report.rows.insert(litter.table, lane.sweep(litter, edge, self.order.dry_run).await?);
         }
         for mut merging in lane.mergings().await? {
-            while lane.merge_batches(&mut merging, self.dry_run).await? {
+            while lane.merge_batches(&mut merging, self.order.dry_run).await? {
                 ticker.tell(format_args!("merging batches: {} of partition {}", merging.rows, merging.partition));
             }
             report.merged_batches += merging.rows;

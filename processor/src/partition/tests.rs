@@ -245,6 +245,11 @@ fn a_vehicle_that_a_refold_wrote_while_it_was_due_is_written_once() {
     assert_eq!(rig.rows([record(0, 60)]), 1);
 }
 
+fn device_7_has(bindings: Vec<Binding>) -> Vec<Reassigned> {
+    let (kind, id) = (Kind::Devices, "7".into());
+    vec![Reassigned { kind, id, bindings, span: 0..=0, vehicles: Vec::new(), any_vehicle: false }]
+}
+
 fn from_source(source: &str, record: &[u8]) -> v1::Event {
     v1::Event { source: source.into(), ..v1::Event::decode(record).unwrap() }
 }
@@ -278,14 +283,7 @@ fn an_event_of_a_corrected_device_goes_where_the_registry_now_says_unless_that_c
         ..Binding::default()
     };
     let bindings = vec![entry(-3600, -3000, 1), entry(7200, 9000, -1)];
-    rig.partition.learn(vec![Reassigned {
-        kind: Kind::Devices,
-        id: "7".into(),
-        bindings,
-        span: 0..=0,
-        vehicles: Vec::new(),
-        any_vehicle: false,
-    }]);
+    rig.partition.learn(device_7_has(bindings));
     let mut newest = |source, second| {
         rig.plan([from_source(source, &record(0, second)).encode_to_vec()]);
         let newest = |number| {
@@ -311,14 +309,7 @@ fn an_event_is_not_taken_for_a_copy_of_one_that_is_about_to_be_moved() {
     let misplaced = from_source("gt06 device=7", &record(0, 0));
     rig.plan([misplaced.encode_to_vec()]);
     let bindings = vec![Binding { until: i64::MAX, id: Some(plate(0)), offset_s: Some(3600), ..Binding::default() }];
-    rig.partition.learn(vec![Reassigned {
-        kind: Kind::Devices,
-        id: "7".into(),
-        bindings,
-        span: 0..=0,
-        vehicles: Vec::new(),
-        any_vehicle: false,
-    }]);
+    rig.partition.learn(device_7_has(bindings));
     let counts = counts(&rig.plan([v1::Event { clock_shift_s: -3600, ..misplaced }.encode_to_vec()]));
     assert_eq!((counts.duplicates, counts.awaiting_correction), (0, 1));
 }

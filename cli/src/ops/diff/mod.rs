@@ -13,12 +13,12 @@ use wayfold_input::registry::Kind;
 use wayfold_input::results::kind_named;
 use wayfold_journey::{Utc, VehicleId};
 use wayfold_service::{Config, now_ms};
-use wayfold_store::{Frame, Lane, Page, Store};
+use wayfold_store::{Frame, Lane, Page};
 
 use self::pairing::pair;
 use self::sides::{Sides, Theirs, load_file};
 use self::tally::Tally;
-use super::{Finding, Tool, moment};
+use super::{Finding, Tool, moment, open};
 use crate::files;
 use crate::output::Ticker;
 
@@ -78,17 +78,16 @@ impl Diff {
     }
 
     async fn sides(&self, config: &Config, span: &RangeInclusive<i64>) -> Result<Sides> {
-        let store = Store::new(config.database.url()?, 1)?;
-        let (in_force, mut ours) = (store.setup().await?.rules, store.lane().await?);
+        let (store, setup) = open(config, 1).await?;
+        let (in_force, mut ours) = (setup.rules, store.lane().await?);
         let theirs = if let Some(path) = &self.deployment {
-            let open = async {
+            let lane = async {
                 let other = Config::load_file_alone(path)?;
                 ensure!(other.database.url()? != config.database.url()?, "it names our own database");
-                let store = Store::new(other.database.url()?, 1)?;
-                store.setup().await?;
+                let (store, _) = open(&other, 1).await?;
                 Ok(store.lane().await?)
             };
-            Theirs::Deployment(open.await.with_context(|| path.display().to_string())?.into())
+            Theirs::Deployment(lane.await.with_context(|| path.display().to_string())?.into())
         } else if let Some(path) = &self.file {
             load_file(&mut ours, path, self.local_time.then(|| in_force.zone()), span).await?;
             Theirs::File
